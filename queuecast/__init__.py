@@ -1,0 +1,1 @@
+"""Forecast the latency and cost of a vLLM cluster on your own traffic."""

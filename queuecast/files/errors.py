@@ -1,0 +1,17 @@
+"""The one exception for bad input."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message says where, what, and how to mend it."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> InputError:
+    """The error for a name that is not among the known ones, offering the nearest."""
+    from difflib import get_close_matches
+
+    by_lower = {each.lower(): each for each in known}
+    near = [by_lower[match] for match in get_close_matches(name.lower(), by_lower, cutoff=0.5)]
+    offer = f"Did you mean {' or '.join(near)}?" if near else f"Known: {', '.join(by_lower.values())}."
+    return InputError(f'Unknown {kind} "{name}". {offer} {hint}'.rstrip())

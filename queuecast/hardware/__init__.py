@@ -1,0 +1,1 @@
+"""Models, GPUs, the size of the KV cache and the time of a step."""

@@ -1,0 +1,30 @@
+"""One vLLM engine's limits, with every default filled in."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    """All that a replica's scheduler needs to know."""
+
+    max_batched_tokens: int
+    max_seqs: int
+    max_model_len: int
+    block_size: int
+    kv_blocks: int
+    """Pages in the pool, as vLLM's `num_gpu_blocks` counts them: one is the null block, which nobody can use."""
+    prefix_cache: bool = True
+    async_scheduling: bool = True
+    by_priority: bool = False
+    """vLLM's `--scheduling-policy priority`."""
+    watermark: float = 0.0
+    full_groups: int = 1
+    """Pages that one block of tokens takes in the layers that attend to everything."""
+    window_groups: int = 0
+    """Pages that it takes in the sliding-window layers, while it is inside the window."""
+    window_tokens: int = 0
+
+    @property
+    def kv_tokens(self) -> int:
+        """The cache's size in tokens held by every layer."""
+        return self.kv_blocks // (self.full_groups + self.window_groups) * self.block_size

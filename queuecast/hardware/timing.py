@@ -1,0 +1,37 @@
+"""What the simulator asks about time."""
+
+from typing import Protocol
+
+
+class Timing(Protocol):
+    """The time of a step on one replica, and of the work around it.
+
+    A step decodes one token for each of some sequences and computes a chunk of prompt for others. It takes
+
+        batch_s(...) + Σ chunk_s(...) + context_s × Σ context + window_s × Σ min(context, window)
+
+    where the last two sums run over the decoding sequences' computed tokens. Context stays outside
+    `batch_s`, so that a run of decode steps is an arithmetic series and the replica can leap over it.
+    """
+
+    @property
+    def context_s(self) -> float:
+        """Per token of a decoding sequence's context, in the layers that attend to all of it."""
+
+    @property
+    def window_s(self) -> float:
+        """Per token of its context that lies within the sliding window, in the layers that have one."""
+
+    @property
+    def front_s(self) -> float:
+        """Per request, outside the engine's loop: HTTP, the chat template, streaming."""
+
+    @property
+    def front_token_s(self) -> float:
+        """Per input token, outside the engine's loop: tokenizing."""
+
+    def batch_s(self, decodes: int, chunks: int, chunk_tokens: int, /) -> float:
+        """All but attention, for `decodes` decoding sequences and `chunks` chunks of `chunk_tokens` in all."""
+
+    def chunk_s(self, computed: int, tokens: int, /) -> float:
+        """Attention for a chunk of `tokens` that follows `computed` tokens with KV."""

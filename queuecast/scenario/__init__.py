@@ -1,0 +1,1 @@
+"""The typed settings that describe one deployment and its traffic."""

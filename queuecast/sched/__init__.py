@@ -1,0 +1,1 @@
+"""The dispatcher: a queue, limits and policies, free of any clock."""

@@ -1,0 +1,1 @@
+"""The SimPy model of a cluster, and its results."""

@@ -1,0 +1,1 @@
+"""Requests: readers, synthetic workloads, arrival patterns, summaries and the request log."""

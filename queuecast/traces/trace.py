@@ -1,0 +1,46 @@
+"""A trace: the requests of a workload, a column per field."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+ID_BYTES = 8
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Trace:
+    """Requests in order of arrival, the first at 0 s. A column that the source lacks is None."""
+
+    name: str
+    input_tokens: Ints
+    """1 or more."""
+    output_tokens: Ints
+    """1 or more."""
+    arrival_s: Floats | None = None
+    prefixes: list[bytes] | None = None
+    """Each prompt's block ids, packed at ID_BYTES each. Two prompts share the tokens of the leading ids
+    that they have in common, up to the shorter one's length. Tokens past the last id are shared with nobody.
+    """
+    block_tokens: int = 0
+    """The tokens that one id of `prefixes` stands for."""
+    max_tokens: Ints | None = None
+    """0 where the request set none."""
+    predicted_tokens: Floats | None = None
+    """NaN where nothing was predicted."""
+    priority: Ints | None = None
+    """vLLM's: lower goes first."""
+    tenant: list[str] | None = None
+    request_class: list[str] | None = None
+    model: list[str] | None = None
+    session: list[str] | None = None
+    prompt: list[str] | None = None
+    notes: tuple[str, ...] = ()
+    """What was assumed or filled in on the way here, in sentences for the user."""
+
+    def __len__(self) -> int:
+        return len(self.input_tokens)
