@@ -15,3 +15,13 @@ def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> Input
     near = [by_lower[match] for match in get_close_matches(name.lower(), by_lower, cutoff=0.5)]
     offer = f"Did you mean {' or '.join(near)}?" if near else f"Known: {', '.join(by_lower.values())}."
     return InputError(f'Unknown {kind} "{name}". {offer} {hint}'.rstrip())
+
+
+def shown(value: object, limit_chars: int = 60) -> str:
+    """A user's value as a message quotes it: spelt as in JSON, on one line, and short."""
+    import json
+
+    text = json.dumps(
+        value[: limit_chars + 1] if isinstance(value, str) else value, ensure_ascii=False, default=str
+    )
+    return text if len(text) <= limit_chars else f"{text[: limit_chars - 1]}…"

@@ -1,0 +1,117 @@
+"""JSON and TOML documents, and their conversion to typed settings."""
+
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from queuecast.files.errors import InputError, shown
+from queuecast.files.text import MIB, read_text
+
+T = TypeVar("T")
+
+MAX_DEPTH = 64
+TOML_LIMIT_BYTES = 4 * MIB
+
+
+def read_json(path: str | Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, path: str | Path, first_line: int = 1) -> Any:
+    """The value of `text`, which begins on `first_line` of `path`. It may hold NaN, as Python writes it."""
+    import json
+
+    if not text.strip():
+        raise InputError(f"{path} is empty; expected JSON.")
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        found = text[error.pos : error.pos + 20].partition("\n")[0]
+        raise InputError(
+            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON. "
+            f"{error.msg.removesuffix(' at')} at {shown(found) if found else 'the end of the line'}."
+        ) from None
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError:
+        raise InputError(f"{path} has a number with thousands of digits.") from None
+    _check_depth(value, path)
+    return value
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    import tomllib
+
+    text = read_text(path, limit_bytes=TOML_LIMIT_BYTES)
+    if re.search(rf"(?m)^[ \t\[]*+(?:[\w\"' -]++\.){{{MAX_DEPTH}}}", text):  # tomllib is quadratic in these.
+        raise too_deep(path)
+    try:
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError as error:
+        raise _toml_error(str(error), text, path) from None
+    _check_depth(document, path)
+    return document
+
+
+def convert(data: object, kind: type[T], where: str) -> T:
+    """`data` as a `kind`, or an error in plain words. `where` names its file; "" for keyword arguments."""
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError:
+        from queuecast.files.mismatch import explain
+
+        problem = explain(data, kind)
+        raise InputError(f"{where}: {problem}" if where else problem) from None
+
+
+def check_version(found: object, newest: int, where: str) -> None:
+    """Refuse a format version that this release does not know. None, for no version given, passes."""
+    if found is None:
+        return
+    if isinstance(found, bool) or not isinstance(found, int) or found < 1:
+        raise InputError(
+            f"{where}: the format version is {shown(found)}; expected a whole number, such as {newest}."
+        )
+    if found > newest:
+        raise InputError(
+            f"{where} is in format version {found}, and this queuecast reads up to version {newest}. "
+            "Upgrade queuecast."
+        )
+
+
+def too_deep(path: str | Path) -> InputError:
+    return InputError(f"{path} is nested more than {MAX_DEPTH} levels deep, which is the limit.")
+
+
+def _check_depth(value: object, path: str | Path) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = [each for each in level if isinstance(each, dict | list)]
+        if not level:
+            return
+        level = [child for each in level for child in (each.values() if isinstance(each, dict) else each)]  # type: ignore[attr-defined]
+    raise too_deep(path)
+
+
+def _toml_error(message: str, text: str, path: str | Path) -> InputError:
+    lines = text.rstrip("\n").split("\n")
+    place = re.search(r"at line (\d+)", message)
+    number = min(int(place[1]), len(lines)) if place else len(lines)
+    line, problem = lines[number - 1].strip(), message.partition(" (at ")[0]
+    if re.search("[“”‘’]", line):  # noqa: RUF001
+        hint = " Use straight quotes."
+    elif "\\" in line:
+        hint = " Put a path with backslashes in single quotes."
+    elif re.search(r"=\s*\d+,\d+$", line):
+        hint = " Write numbers with a decimal point and no commas."
+    elif re.search(r"=\s*[^\s\"'\[{]", line) and "overwrite" not in problem:
+        hint = ' Text needs quotes, as in gpu = "H100"; true and false are in lower case.'
+    else:
+        hint = ""
+    return InputError(
+        f"{path}, line {number}: not valid TOML. {problem} in: {line[:80]}{hint and '.' + hint}"
+    )
