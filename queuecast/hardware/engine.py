@@ -12,7 +12,7 @@ class Engine:
     max_model_len: int
     block_size: int
     kv_blocks: int
-    """Pages in the pool, as vLLM's `num_gpu_blocks` counts them: one is the null block, which nobody can use."""
+    """Pages in the pool, as vLLM's `num_gpu_blocks` counts them: one is the null block, which nobody uses."""
     prefix_cache: bool = True
     async_scheduling: bool = True
     by_priority: bool = False
@@ -23,6 +23,8 @@ class Engine:
     window_groups: int = 0
     """Pages that it takes in the sliding-window layers, while it is inside the window."""
     window_tokens: int = 0
+    chunked_prefill: bool = True
+    """Without it, a prompt waits for a step whose budget holds all of it."""
 
     @property
     def kv_tokens(self) -> int:

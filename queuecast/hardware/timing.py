@@ -31,7 +31,7 @@ class Timing(Protocol):
         """Per input token, outside the engine's loop: tokenizing."""
 
     def batch_s(self, decodes: int, chunks: int, chunk_tokens: int, /) -> float:
-        """All but attention, for `decodes` decoding sequences and `chunks` chunks of `chunk_tokens` in all."""
+        """All but attention, for `decodes` decoding sequences and `chunks` totalling `chunk_tokens`."""
 
     def chunk_s(self, computed: int, tokens: int, /) -> float:
         """Attention for a chunk of `tokens` that follows `computed` tokens with KV."""

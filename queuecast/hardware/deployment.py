@@ -1,0 +1,233 @@
+"""A model on GPUs with vLLM's settings: one replica's limits and timing, or why it cannot run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from queuecast.files.errors import InputError
+from queuecast.hardware.engine import Engine
+from queuecast.hardware.gpus import Gpu
+from queuecast.hardware.memory import GIB, free_bytes, kv_groups
+from queuecast.hardware.options import LATEST, V1_ENGINE, Options, fill_in, given
+from queuecast.hardware.settings import EngineSettings
+from queuecast.hardware.shape import Format, KvDtype, Model, WeightDtype, usual_format
+from queuecast.hardware.shard import Shard
+from queuecast.hardware.step_time import Efficiencies, StepTime
+from queuecast.hardware.timing import Timing
+
+_GPUS_PER_NODE = 8
+_DATASHEET_TRUST = (
+    "Timings come from the GPU's datasheet and typical efficiencies, and their error has not been measured. "
+    "Use them to compare options, and measure before you buy."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    """One replica."""
+
+    model: Model
+    gpu_name: str
+    gpu: Gpu
+    tp: int
+    weight_dtype: WeightDtype
+    kv_dtype: KvDtype
+    engine: Engine
+    timing: Timing
+    basis: str
+    """What the timings rest on."""
+    trust: str
+    """How far to trust them, in plain words."""
+    warnings: tuple[str, ...]
+    shard: Shard
+
+    def step_s(self, contexts: Sequence[int] = (), chunks: Sequence[tuple[int, int]] = ()) -> float:
+        """A step that decodes after each of `contexts`, and computes `chunks` of (computed, tokens)."""
+        timing, window = self.timing, self.engine.window_tokens
+        return (
+            timing.batch_s(len(contexts), len(chunks), sum(tokens for _, tokens in chunks))
+            + sum(timing.chunk_s(*chunk) for chunk in chunks)
+            + sum(timing.context_s * context + timing.window_s * min(context, window) for context in contexts)
+        )
+
+    def floor_s(self, contexts: Sequence[int] = (), chunks: Sequence[tuple[int, int]] = ()) -> float:
+        """The least that the same step could take: bytes over bandwidth, or FLOPs over peak."""
+        return self.shard.floor_s(contexts, chunks)
+
+
+def deploy(
+    model: Model, gpu_name: str, gpu: Gpu, settings: EngineSettings, efficiencies: Efficiencies | None = None
+) -> Deployment:
+    """Raises InputError where vLLM would not start, unless a shorter --max-model-len would mend it."""
+    tp = given(settings.tp, 1)
+    if tp not in (splits := _splits(model)):
+        raise InputError(
+            f"{model.name} has {model.heads} attention heads and {model.kv_heads} KV heads, which {tp} GPUs "
+            f"cannot share equally. --tp can be {', '.join(map(str, splits))}."
+        )
+    options = fill_in(settings, model, gpu_name, gpu)
+    stored = _format(model, settings.weight_dtype)
+    unquantised: KvDtype = "fp32" if stored.dtype == "fp32" else "fp16" if stored.dtype == "fp16" else "bf16"
+    shard = Shard(model, gpu, tp, stored, settings.kv_dtype or model.kv_dtype or unquantised)
+    groups = kv_groups(model)
+    engine = Engine(
+        max_batched_tokens=options.max_batched_tokens,
+        max_seqs=options.max_seqs,
+        max_model_len=options.max_model_len,
+        block_size=options.block_size,
+        kv_blocks=_kv_blocks(shard, gpu_name, settings, options),
+        prefix_cache=given(settings.prefix_cache, True),
+        async_scheduling=options.async_scheduling,
+        by_priority=settings.scheduling_policy == "priority",
+        watermark=given(settings.watermark, 0.0),
+        full_groups=groups.full,
+        window_groups=groups.window,
+        window_tokens=model.window_tokens,
+        chunked_prefill=options.chunked_prefill,
+    )
+    timing = StepTime(
+        shard,
+        efficiencies or Efficiencies(),
+        overlapped=options.async_scheduling,
+        eager=bool(settings.enforce_eager),
+    )
+    return Deployment(
+        model=model,
+        gpu_name=gpu_name,
+        gpu=gpu,
+        tp=tp,
+        weight_dtype=stored.dtype,
+        kv_dtype=shard.kv_dtype,
+        engine=engine,
+        timing=timing,
+        basis="datasheet",
+        trust=_DATASHEET_TRUST,
+        warnings=(
+            *_cache_warnings(shard, settings, options, engine),
+            *_scope_warnings(shard, gpu_name, options),
+        ),
+        shard=shard,
+    )
+
+
+def _splits(model: Model) -> list[int]:
+    """The degrees of tensor parallelism that vLLM accepts."""
+    divisors = (tp for tp in range(1, model.heads + 1) if model.heads % tp == 0)
+    return [tp for tp in divisors if model.kv_heads % tp == 0 or tp % model.kv_heads == 0]
+
+
+def _format(model: Model, dtype: WeightDtype | None) -> Format:
+    """Naming the checkpoint's own dtype keeps its scheme, with whatever that leaves unquantised."""
+    return model.format if dtype is None or dtype == model.format.dtype else usual_format(dtype)
+
+
+def _page_bytes(shard: Shard, options: Options) -> int:
+    return kv_groups(shard.model).layers * options.block_size * shard.kv_bytes
+
+
+def _kv_blocks(shard: Shard, gpu_name: str, settings: EngineSettings, options: Options) -> int:
+    groups = kv_groups(shard.model)
+    pages_per_block = groups.full + groups.window
+    if settings.kv_tokens is not None:
+        field, blocks = "kv_tokens", settings.kv_tokens // options.block_size * pages_per_block
+    elif settings.kv_blocks is not None:
+        field, blocks = "kv_blocks", settings.kv_blocks
+    elif settings.kv_cache_bytes is not None:
+        field, blocks = "kv_cache_bytes", settings.kv_cache_bytes // _page_bytes(shard, options)
+    else:
+        blocks = int(free_bytes(shard, options) // _page_bytes(shard, options))
+        if blocks <= 2 * pages_per_block:
+            raise _does_not_fit(shard, gpu_name, options)
+        return blocks
+    if shard.weight_bytes > shard.gpu.memory_gib * GIB:
+        raise _does_not_fit(shard, gpu_name, options)
+    if blocks <= pages_per_block:
+        raise InputError(
+            f"{field} is {getattr(settings, field):,}, which leaves no block of {options.block_size} tokens "
+            "beside the one that vLLM keeps empty. Raise it, or leave it out to have the size worked out."
+        )
+    return blocks
+
+
+def _does_not_fit(shard: Shard, gpu_name: str, options: Options) -> InputError:
+    model = shard.model
+
+    def serves(shard: Shard, options: Options = options) -> bool:
+        """A mend must leave room for a long request, and not only start."""
+        return free_bytes(shard, options) >= min(options.max_model_len, 32768) * model.layers * shard.kv_bytes
+
+    mends = []
+    if options.gpu_memory_utilization < 0.9 and serves(shard, replace(options, gpu_memory_utilization=0.9)):
+        mends.append("--gpu-memory-utilization 0.9")
+    elif options.max_seqs > 64 and serves(shard, replace(options, max_seqs=64)):
+        mends.append("--max-seqs 64")
+    # Smaller weights are worth naming only where they take fewer GPUs.
+    degrees = [tp for tp in _splits(model) if tp >= shard.tp and (tp == shard.tp or tp.bit_count() == 1)]
+    for stored in (shard.format, usual_format("fp8"), usual_format("int4")):
+        tp = next((tp for tp in degrees if serves(replace(shard, tp=tp, format=stored))), None)
+        if tp is not None:
+            flags = [f"--weight-dtype {stored.dtype}"] * (stored != shard.format)
+            mends.append(" ".join(flags + [f"--tp {tp}"] * (tp != shard.tp)))
+            degrees = degrees[: degrees.index(tp)]
+
+    weights_gb = shard.weight_bytes * shard.tp / 1e9
+    room_gb = max(0.0, weights_gb + free_bytes(shard, options) * shard.tp / 1e9)
+    return InputError(
+        f"{model.name} in {shard.format.dtype} needs {weights_gb:,.1f} GB for weights; "
+        f"on {shard.tp} × {gpu_name}, vLLM has {room_gb:,.1f} GB for weights and KV cache. "
+        f"Try {', or '.join(filter(None, mends)) or 'a GPU with more memory'}."
+    )
+
+
+def _longest_request(engine: Engine) -> int:
+    """The most tokens that one request, alone in the cache, can hold."""
+    usable = engine.kv_blocks - 1
+    blocks = usable // (engine.full_groups + engine.window_groups)
+    window_blocks = -(-engine.window_tokens // engine.block_size) + 1
+    if engine.window_groups and blocks >= window_blocks:
+        if not engine.full_groups:
+            return engine.max_model_len
+        blocks = (usable - engine.window_groups * window_blocks) // engine.full_groups
+    return blocks * engine.block_size
+
+
+def _cache_warnings(
+    shard: Shard, settings: EngineSettings, options: Options, engine: Engine
+) -> Iterator[str]:
+    model = shard.model
+    if (longest := _longest_request(engine)) < engine.max_model_len:
+        yield (
+            f"The KV cache holds a request of {longest:,} tokens, less than the context of "
+            f"{engine.max_model_len:,}: vLLM would need --max-model-len {longest} or less to start."
+        )
+    if settings.max_model_len is None and engine.max_model_len < model.context_tokens:
+        yield (
+            "Without chunked prefill a step must hold a whole prompt: vLLM would need "
+            f"--max-model-len {engine.max_model_len}, and longer requests are rejected."
+        )
+    spare_bytes = shard.gpu.memory_gib * GIB - shard.weight_bytes
+    if (cache_bytes := engine.kv_blocks * _page_bytes(shard, options)) > spare_bytes:
+        yield (
+            f"The KV cache as given takes {cache_bytes / 1e9:,.1f} GB of each GPU, "
+            f"but the weights leave only {spare_bytes / 1e9:,.1f} GB."
+        )
+    if settings.kv_tokens is not None and model.window_layers:
+        yield (
+            "kv_tokens is taken as tokens held by every layer, which is not what recent releases of vLLM log "
+            "for a model with a sliding window. To be sure, give --kv-blocks: num_gpu_blocks in /metrics."
+        )
+
+
+def _scope_warnings(shard: Shard, gpu_name: str, options: Options) -> Iterator[str]:
+    model, dtype = shard.model, shard.format.dtype
+    if model.format.bytes_per_weight < 2 and dtype != model.format.dtype:
+        yield f"{model.name} is stored in {model.format.dtype}; these figures are for a copy in {dtype}."
+    if not shard.is_native:
+        yield f"The {gpu_name} has no {dtype} arithmetic: such weights are multiplied at its bf16 rate."
+    if shard.tp > _GPUS_PER_NODE:
+        yield f"{shard.tp} GPUs usually span several nodes, but are timed as if they shared one."
+    if model.vision_parameters:
+        yield "Only text is simulated: the memory that vLLM sets aside for images is not counted."
+    if not V1_ENGINE <= options.release <= LATEST:
+        yield "queuecast knows vLLM {}.{} to {}.{}. The release named may schedule and size differently.".format(
+            *V1_ENGINE, *LATEST
+        )

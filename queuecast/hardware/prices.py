@@ -1,0 +1,53 @@
+"""What GPUs cost to rent."""
+
+import datetime
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+
+from queuecast.hardware.gpus import gpu_key
+
+
+class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The rent of one GPU, or of one node where GPUs come only by the node."""
+
+    per_hour: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+    gpus_per_node: Annotated[int, msgspec.Meta(ge=1)] = 1
+    date: datetime.date | None = None
+    source: str = ""
+
+    def cost_per_hour(self, gpus: int) -> float:
+        """Part of a node costs as much as all of it."""
+        return -(-gpus // self.gpus_per_node) * self.per_hour
+
+
+_USD_PER_GPU_HOUR = {
+    "H100": 3.00,
+    "H100-PCIe": 2.40,
+    "H100-NVL": 2.80,
+    "H200": 4.00,
+    "B200": 6.00,
+    "A100-80GB": 1.80,
+    "A100-40GB": 1.30,
+    "A100-80GB-PCIe": 1.65,
+    "A100-40GB-PCIe": 1.30,
+    "L40S": 0.90,
+    "L4": 0.45,
+    "A10G": 1.00,
+    "RTX4090": 0.70,
+    "RTXPRO6000": 1.80,
+    "A6000": 0.50,
+}
+_DATE = datetime.date(2025, 9, 1)
+_SOURCE = "indicative on-demand list price in US dollars, not checked against a live source"
+
+PRICES = {name: Price(usd, date=_DATE, source=_SOURCE) for name, usd in _USD_PER_GPU_HOUR.items()}
+
+
+def find_price(gpu_name: str, own: Mapping[str, float | Price]) -> Price | None:
+    """The user's price for a GPU, or else the shipped one. A bare number is per GPU-hour."""
+    for name, price in (*own.items(), *PRICES.items()):
+        if gpu_key(name) == gpu_key(gpu_name):
+            return price if isinstance(price, Price) else Price(price)
+    return None
