@@ -1,4 +1,4 @@
-"""Why a value does not fit a type, in plain words. msgspec decides whether it fits; this finds what to say."""
+"""Why a value does not fit a type, in plain words. msgspec decides that it does not; this says why."""
 
 from collections.abc import Mapping
 from types import UnionType

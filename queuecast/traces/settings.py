@@ -15,6 +15,25 @@ MAX_TOKENS = 2**31 - 1
 """Of one prompt or one answer."""
 
 
+def check_request_count(requests: int) -> None:
+    _check("requests", requests, 1, MAX_REQUESTS)
+
+
+def _check_mean(mean: float, least: float, most: float) -> None:
+    _check("min", least, 0, MAX_TOKENS)
+    _check("max", most, least, MAX_TOKENS)
+    _check("mean", mean, max(least, 1e-6), most)
+
+
+def _check(name: str, value: float, least: float, most: float) -> None:
+    if not least <= value <= most:
+        low, high = (f"{bound:,f}".rstrip("0").rstrip(".") for bound in (least, most))
+        span = f"of {low} or more" if value < least and most >= 1e9 else f"from {low} to {high}"
+        raise InputError(
+            f"{name} is {'not a number' if math.isnan(value) else value}; expected a number {span}."
+        )
+
+
 class Arrivals(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pattern: Pattern = "recorded"
     rate: float | None = None
@@ -86,9 +105,8 @@ class Histogram(_Distribution, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if len(self.edges) != len(self.weights) + 1:
-            raise InputError(
-                f"{len(self.weights)} weights need {len(self.weights) + 1} edges; there are {len(self.edges)}."
-            )
+            bins = len(self.weights)
+            raise InputError(f"{bins} weights need {bins + 1} edges; there are {len(self.edges)}.")
         for edge in self.edges:
             _check("an edge", edge, 0, MAX_TOKENS)
         for weight in self.weights:
@@ -128,22 +146,3 @@ class Synthetic(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _check("prefix_share", self.prefix_share, 0, 1)
         if not self.prefix_tokens and (self.prefix_groups, self.prefix_share) != (1, 1):
             raise InputError("prefix_groups and prefix_share need prefix_tokens, the length of the prefix.")
-
-
-def check_request_count(requests: int) -> None:
-    _check("requests", requests, 1, MAX_REQUESTS)
-
-
-def _check_mean(mean: float, least: float, most: float) -> None:
-    _check("min", least, 0, MAX_TOKENS)
-    _check("max", most, least, MAX_TOKENS)
-    _check("mean", mean, max(least, 1e-6), most)
-
-
-def _check(name: str, value: float, least: float, most: float) -> None:
-    if not least <= value <= most:
-        low, high = (f"{bound:,f}".rstrip("0").rstrip(".") for bound in (least, most))
-        span = f"of {low} or more" if value < least and most >= 1e9 else f"from {low} to {high}"
-        raise InputError(
-            f"{name} is {'not a number' if math.isnan(value) else value}; expected a number {span}."
-        )
