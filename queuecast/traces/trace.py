@@ -1,6 +1,7 @@
 """A trace: the requests of a workload, a column per field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,3 +45,33 @@ class Trace:
 
     def __len__(self) -> int:
         return len(self.input_tokens)
+
+    @property
+    def span_s(self) -> float | None:
+        """From the first arrival to the last."""
+        return None if self.arrival_s is None else float(self.arrival_s[-1] - self.arrival_s[0])
+
+    @property
+    def rate_rps(self) -> float | None:
+        """One over the mean gap between arrivals. None without times, or if all arrive at once."""
+        return (len(self) - 1) / span_s if (span_s := self.span_s) else None
+
+    def take(self, rows: Ints) -> "Trace":
+        """The requests of those rows, in that order. Their times stay as they are."""
+        picks = rows.tolist()
+        columns: dict[str, Any] = {}
+        for field in fields(self):
+            column = getattr(self, field.name)
+            if isinstance(column, np.ndarray):
+                columns[field.name] = column[rows]
+            elif isinstance(column, list):
+                columns[field.name] = [column[row] for row in picks]
+        return replace(self, **columns)
+
+    def noting(self, *notes: str) -> "Trace":
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def whole_microseconds(times_s: Floats) -> Floats:
+    """Arrivals lie on this grid, so that a trace that is written and read again has the same times."""
+    return np.rint(times_s * 1e6) / 1e6

@@ -1,0 +1,163 @@
+"""The rows of delimited text, and the guard that keeps our own cells from being formulas."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, repeat
+
+from queuecast.files.errors import InputError
+from queuecast.files.numbers import evident_decimal_mark, is_number
+from queuecast.files.rows import BATCH_ROWS, Batch, Source, name_key
+from queuecast.files.text import LINE_LIMIT_CHARS
+
+SEPARATORS = ",;\t| "
+HEADER_SEARCH_LINES = 40
+
+_NEEDS_GUARD = re.compile(r"[=+\-@'\s]|.*\s\Z", re.DOTALL)
+_TOTALS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Grand total", "Sum", "SUM"})
+
+
+@dataclass(frozen=True, slots=True)
+class _Header:
+    separator: str
+    names: list[str]
+    lines: int
+    """Up to its end, with any title above it."""
+
+
+def guard(text: str) -> str:
+    """Behind an apostrophe, a cell is no formula to a spreadsheet, and keeps its outer spaces."""
+    return f"'{text}" if _NEEDS_GUARD.match(text) else text
+
+
+def unguard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _NEEDS_GUARD.match(cell, 1) else cell.strip()
+
+
+def csv_batches(lines: Iterator[str], source: Source, expect: set[str], closing: str) -> Iterator[Batch]:
+    csv.field_size_limit(max(csv.field_size_limit(), LINE_LIMIT_CHARS))
+    top = list(islice(lines, HEADER_SEARCH_LINES))
+    header = _find_header(top, source, expect)
+    source.is_csv = True
+    lines = chain(top[header.lines :], lines)
+    closed = bool(closing) and name_key(header.names[-1]) == closing
+    line = header.lines + 1
+    yield Batch([(name, []) for name in header.names], [])  # A table with no rows still has its columns.
+    while some := list(islice(lines, BATCH_ROWS)):
+        places: Sequence[int] = range(line, line + len(some))
+        columns, end = _split_plain(some, header), line + len(some)
+        if columns is None:
+            places, rows, end = _parse(some, lines, line, header, source, closed)
+            columns = list(zip(*rows, strict=True))
+        if line == header.lines + 1 and header.separator != ",":
+            usual = None if header.separator == ";" else "."
+            source.decimal_mark = evident_decimal_mark(chain.from_iterable(columns)) or usual
+        if places:
+            yield Batch(list(zip(header.names, columns, strict=True)), places)
+        line = end
+
+
+def _split_plain(some: list[str], header: _Header) -> list[Sequence[str]] | None:
+    """The quick way, for whole lines that have no quotes and begin with a digit, so are surely data."""
+    separator, width = header.separator, len(header.names)
+    text = "".join(some).replace("\r\n", "\n")
+    if (
+        '"' in text
+        or separator == " "
+        or text.count("\n") != len(some)
+        or not "0" <= min(some) <= max(some) < ":"
+    ):
+        return None
+    if set(map(str.count, some, repeat(separator))) != {width - 1} or header.names[0][:1].isdigit():
+        return None
+    cells = text[:-1].replace("\n", separator).split(separator)
+    return [cells[column::width] for column in range(width)]
+
+
+def _parse(
+    some: list[str], rest: Iterator[str], first_line: int, header: _Header, source: Source, closed: bool
+) -> tuple[list[int], list[list[str]], int]:
+    """The line and cells of each row of data that starts in `some`, and the line that comes next.
+
+    A quoted cell may run on into `rest`. If `closed`, a whole row has something in its last cell.
+    """
+    reader = csv.reader(chain(some, rest), delimiter=header.separator, skipinitialspace=True, strict=True)
+    width, end = len(header.names), first_line + len(some)
+    open_line = None if some[-1].endswith(("\n", "\r")) else end - 1
+    places, rows = [], []
+    while (line := first_line + reader.line_num) < end:
+        try:
+            row = next(reader)
+        except csv.Error:
+            if line != open_line:
+                problem = 'a quoted cell is not closed properly. Write a " inside one as "".'
+                raise InputError(f"{source.path}, line {line}: {problem}") from None
+            source.note_torn(line)
+            break
+        if not _is_data(row, header, source, line):
+            continue
+        if line == open_line and (len(row) < width or (closed and not row[-1])):
+            source.note_torn(line)
+        elif len(row) < width or any(map(str.strip, row[width:])):
+            raise _ragged(row, header, source, line)
+        else:
+            places.append(line)
+            rows.append(row[:width])
+    return places, rows, first_line + reader.line_num
+
+
+def _is_data(row: list[str], header: _Header, source: Source, line: int) -> bool:
+    """Not an empty row, a comment, the header again (as in files joined with cat), or a row of totals."""
+    if row and row[0][:1].isdigit() and row[0] != header.names[0]:
+        return True
+    filled = [cell for cell in row if cell.strip(" \t\0\x1a\u00a0")]
+    if not filled or (filled[0].startswith("#") and (len(filled) == 1 or len(row) != len(header.names))):
+        return False
+    if filled[0].strip(" :") in _TOTALS and filled[1:] and all(map(is_number, filled[1:])):
+        source.notes.append(f"Line {line:,} of {source.path} holds totals, and is left out.")
+        return False
+    return row[1 : len(header.names)] != header.names[1:] or row[0].lstrip("\ufeff") != header.names[0]
+
+
+def _ragged(row: list[str], header: _Header, source: Source, line: int) -> InputError:
+    mend = (
+        "Quote a cell that holds the separator" if len(row) > len(header.names) else "Mend or delete the line"
+    )
+    return InputError(
+        f"{source.path}, line {line}: expected {len(header.names)} cells, as in the header, "
+        f"and found {len(row)}. {mend}."
+    )
+
+
+def _find_header(top: list[str], source: Source, expect: set[str]) -> _Header:
+    """The row with most of the expected names or, failing that, the first row of words as wide as most."""
+    best, best_score = None, (0, 0, 0)
+    for separator in SEPARATORS:
+        rows = _top_rows(top, separator)
+        widths = Counter(len(row.names) for row in rows)
+        usual_width = max(widths, key=lambda width: (widths[width], width), default=0)
+        for row in rows:
+            known = len(expect.intersection(map(name_key, row.names))) if expect else 0
+            fits = len(row.names) >= usual_width
+            score = (known, fits, usual_width if separator != " " else 1)
+            if (known or fits) and score > best_score and not any(map(is_number, row.names)):
+                best, best_score = row, score
+            if fits and not known and any(map(is_number, row.names)) and not expect:
+                break  # The data has begun.
+    if best is None:
+        raise InputError(f"{source.path} has no header. Add a first line that names the columns.")
+    return best
+
+
+def _top_rows(top: list[str], separator: str) -> list[_Header]:
+    """Each line that is not empty, as a header would be read from it."""
+    rows = []
+    reader = csv.reader((line[:100_000] for line in top), delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            rows.append(_Header(separator, cells, reader.line_num))
+    return rows

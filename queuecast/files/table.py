@@ -1,0 +1,110 @@
+"""The one reader of tables: CSV and its kin, JSON Lines, a JSON list, or Parquet, gzipped or not."""
+
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+
+from queuecast.files.column import Column
+from queuecast.files.csv_rows import csv_batches
+from queuecast.files.errors import InputError, unknown
+from queuecast.files.json_rows import json_batches
+from queuecast.files.rows import MAX_COLUMNS, MAX_ROWS, Batch, Source, name_key
+from queuecast.files.text import MIB, decode_blocks, read_blocks, split_lines, too_large
+
+TABLE_LIMIT_BYTES = 4096 * MIB
+
+_JSON_START = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[\]{\d"])')
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Table:
+    """Columns by name, whatever its case, spaces and punctuation: "Input Tokens" is input_tokens."""
+
+    path: str
+    rows: int
+    columns: tuple[Column, ...]
+    notes: tuple[str, ...]
+    """What was left out, in sentences for the user."""
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def find(self, *names: str) -> Column | None:
+        """The column of the first of `names` that the table has."""
+        for name in names:
+            alike = [column for column in self.columns if name_key(column.name) == name_key(name)]
+            if len(alike) > 1 and len(alike := [each for each in alike if each.name == name] or alike) > 1:
+                raise InputError(f'{self.path} has {len(alike)} columns called "{name}". Rename all but one.')
+            if alike:
+                return alike[0]
+        return None
+
+    def column(self, name: str) -> Column:
+        if (column := self.find(name)) is None:
+            raise InputError(f"{self.path}: {unknown('column', name, self.names)}")
+        return column
+
+
+def read_table(
+    path: str | Path, *, expect: Iterable[str] = (), closing: str = "", limit_bytes: int = TABLE_LIMIT_BYTES
+) -> Table:
+    """The table in a file, whose format is told from its content.
+
+    `expect` are names that the caller will look for: they tell a header from a title above it.
+    `closing` names a last column that every whole row fills: it shows a last line that was cut short.
+    """
+    source = Source(str(path))
+    places = array("q")
+    columns: dict[tuple[str, int], Column] = {}
+    size_bytes = 0
+    for batch in _batches(
+        read_blocks(path, limit_bytes), source, set(map(name_key, expect)), name_key(closing)
+    ):
+        seen: Counter[str] = Counter()
+        for name, cells in batch.columns:
+            if not (name := name.strip()):
+                continue
+            seen[name] += 1
+            if (name, seen[name]) not in columns:
+                columns[name, seen[name]] = Column(name, source, places, [len(places)] if places else [])
+            packed = msgspec.msgpack.encode(cells)
+            columns[name, seen[name]].packed.append(packed)
+            size_bytes += len(packed)
+        for (name, repeat), column in columns.items():
+            if seen[name] < repeat:
+                column.packed.append(len(batch.places))
+        places.extend(batch.places)
+        if size_bytes > 2 * limit_bytes:
+            raise too_large(path, limit_bytes)
+        if len(places) > MAX_ROWS or len(columns) > MAX_COLUMNS:
+            raise InputError(
+                f"{path} has over {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns. Use a part of it."
+            )
+    return Table(source.path, len(places), tuple(columns.values()), tuple(source.notes))
+
+
+def _batches(blocks: Iterator[bytes], source: Source, expect: set[str], closing: str) -> Iterator[Batch]:
+    first = next(blocks, b"")
+    if first.startswith(b"PAR1"):
+        from queuecast.files.parquet_rows import parquet_batches
+
+        return parquet_batches(b"".join(chain([first], blocks)), source)
+    texts = decode_blocks(chain([first], blocks), source.path)
+    start = next(texts)
+    if not start.strip():
+        raise InputError(f"{source.path} is empty; expected a table.")
+    if re.match(r"\s*<(!doctype|html|\?xml)", start, re.IGNORECASE):
+        raise InputError(f"{source.path} is a web page or XML; expected a table. Download the raw file.")
+    lines = chain.from_iterable(split_lines(chain([start], texts), source.path))
+    return (
+        json_batches(lines, source)
+        if _JSON_START.match(start)
+        else csv_batches(lines, source, expect, closing)
+    )

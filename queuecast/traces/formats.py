@@ -1,0 +1,133 @@
+"""Which column of a table is which field of a trace, and in what units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from queuecast.files.column import Column
+from queuecast.files.errors import InputError, shown, unknown
+from queuecast.files.rows import name_key
+from queuecast.files.table import Table
+from queuecast.files.times import UNIT_NS
+from queuecast.traces.settings import MAX_TOKENS
+
+_TIME_NAMES = (
+    "timestamp",
+    "arrived_at",
+    "arrival_time",
+    "arrival",
+    "time",
+    "datetime",
+    "created_at",
+    "start_time",
+)
+_UNIT_WORDS = {"s": "s", "sec": "s", "seconds": "s", "ms": "ms", "us": "us", "ns": "ns"}
+_UNIT_OF_NAME = {name_key(name + word): unit for name in _TIME_NAMES for word, unit in _UNIT_WORDS.items()}
+
+OTHER_NAMES: dict[str, tuple[str, ...]] = {
+    "arrival_s": (*_TIME_NAMES[:2], *_UNIT_OF_NAME, *_TIME_NAMES[2:]),
+    "input_tokens": (
+        *("ContextTokens", "input_length", "Request tokens", "num_prefill_tokens"),
+        *("prompt_tokens", "usage.prompt_tokens", "usage.input_tokens", "input_len", "prompt_len"),
+    ),
+    "output_tokens": (
+        *("GeneratedTokens", "output_length", "Response tokens", "num_decode_tokens"),
+        *("completion_tokens", "usage.completion_tokens", "usage.output_tokens", "output_len"),
+    ),
+    "prefix_hashes": ("hash_ids", "block_hashes"),
+    "status": (),
+    "tenant": (),
+    "class": (),
+    "model": (),
+    "session": ("session_id",),
+    "priority": (),
+    "max_tokens": (),
+    "predicted_tokens": (),
+    "prompt": (),
+}
+"""Our name for each field, and the others that are taken for it without being asked."""
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    name: str
+    marks: tuple[str, ...]
+    """A table with all of these columns is in this format."""
+    time_unit: str | None = None
+    block_tokens: int | None = None
+    class_column: str = "class"
+
+
+LOG = Format("request log", ("arrival_s", "input_tokens", "output_tokens"), "s")
+BAILIAN = Format("Bailian", ("chat_id", "input_length", "output_length"), "s", 16, "type")
+FORMATS = (
+    LOG,
+    BAILIAN,  # Before Mooncake, all of whose columns it has.
+    Format("Mooncake", ("timestamp", "input_length", "output_length"), "ms", 512),
+    Format("BurstGPT", ("Request tokens", "Response tokens"), "s", class_column="Log Type"),
+    Format("Vidur", ("num_prefill_tokens", "num_decode_tokens"), "s"),
+)
+_OTHER = Format("other", ())  # Azure's too: its times are dates, and need no unit.
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    format: Format
+    columns: Mapping[str, Column]
+    """By our name for the field."""
+    time_unit: str | None
+    """As the user or the column's name says, which goes before what the format has."""
+    block_tokens: int | None
+    """As the user says."""
+
+
+def expected_names(mapping: Mapping[str, str]) -> list[str]:
+    others = (name for names in OTHER_NAMES.values() for name in names)
+    return [*OTHER_NAMES, *others, *(str(name) for name in mapping.values() if name)]
+
+
+def lay_out(table: Table, mapping: Mapping[str, str]) -> Layout:
+    """`mapping` gives their column for our field, or "" for none; also `time_unit` and `block_tokens`."""
+    for key in mapping:
+        if key not in (known := [*OTHER_NAMES, "time_unit", "block_tokens"]):
+            raise unknown("field of --columns", key, known, "Write OUR_FIELD=YOUR_COLUMN.")
+    keys = set(map(name_key, table.names))
+    found = next((each for each in FORMATS if keys.issuperset(map(name_key, each.marks))), _OTHER)
+    columns = {}
+    for field, others in OTHER_NAMES.items():
+        if field in mapping:
+            column = table.column(mapping[field]) if mapping[field] else None
+        else:
+            names = (field, found.class_column) if field == "class" else (field, *others)
+            column = table.find(*(name for name in names if name_key(name) in keys))
+        needed = field in ("input_tokens", "output_tokens")
+        if column is None and needed:
+            raise InputError(
+                f"{table.path} has no column for {field}; it has {shown(table.names, 300)}. "
+                f"Name the right one with --columns {field}=NAME."
+            )
+        if column is not None and (needed or not column.is_blank()):
+            columns[field] = column
+    return Layout(found, columns, _time_unit(mapping, columns.get("arrival_s")), stated_block_tokens(mapping))
+
+
+def stated_block_tokens(mapping: Mapping[str, str]) -> int | None:
+    if "block_tokens" not in mapping:
+        return None
+    text = str(mapping["block_tokens"]).strip()
+    if not (text.isdecimal() and len(text) < 12 and 1 <= int(text) <= MAX_TOKENS):
+        raise InputError(f"block_tokens in --columns is {shown(text)}; expected a whole number, 1 or more.")
+    return int(text)
+
+
+def _time_unit(mapping: Mapping[str, str], column: Column | None) -> str | None:
+    if (unit := mapping.get("time_unit")) is not None:
+        if unit not in UNIT_NS:
+            raise InputError(
+                f"time_unit in --columns is {shown(unit)}; expected one of {', '.join(UNIT_NS)}."
+            )
+        return unit
+    if column is None:
+        return None
+    name = column.name.lower().replace("µ", "u")
+    last_word = "".join(letter if letter.isalpha() else " " for letter in name).split()[-1:]
+    return _UNIT_OF_NAME.get(name_key(name)) or _UNIT_WORDS.get("".join(last_word))

@@ -1,0 +1,166 @@
+"""A workload like the one that a vLLM server had between two scrapes of its /metrics."""
+
+import math
+from bisect import bisect_left
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from queuecast.files.errors import InputError
+from queuecast.traces.arrivals import arrival_times
+from queuecast.traces.prefixes import pack_ids
+from queuecast.traces.randomness import stream
+from queuecast.traces.scrape import OUTPUTS, PROMPTS, Scrape, growth, read_scrape
+from queuecast.traces.settings import MAX_TOKENS, Arrivals, check_request_count
+from queuecast.traces.trace import ID_BYTES, Ints, Trace, whole_microseconds
+
+DEFAULT_MOST_REQUESTS = 200_000
+FEW_REQUESTS = 200
+BLOCK_TOKENS = 64
+"""Where the server's own is not larger. Hits in whole blocks of 64 are whole in blocks of 16 and 32 too."""
+
+
+def from_metrics(
+    before: Path, after: Path, *, interval_s: float | None = None, requests: int | None = None, seed: int = 0
+) -> Trace:
+    """Poisson arrivals with the rate, length histograms, mean lengths and prefix hit ratio of the interval.
+
+    There are as many requests as finished in it, unless `requests` says otherwise.
+    """
+    first, last = read_scrape(Path(before)), read_scrape(Path(after))
+    grown = growth(first, last)
+    finished = round(grown.buckets(PROMPTS)[math.inf])
+    if not finished or not grown.buckets(OUTPUTS)[math.inf]:
+        raise InputError(
+            f"No request finished between {before} and {after}. Scrape again after some traffic."
+        )
+    notes = ["Arrivals are Poisson, and input and output lengths are independent: /metrics shows neither."]
+    if interval_s is None:
+        interval_s = _interval_s(first, last, notes)
+    if not 0 < interval_s < 1e9:
+        raise InputError(f"interval_s is {interval_s}; expected the seconds between the scrapes, above 0.")
+    if requests is None:
+        requests = min(finished, DEFAULT_MOST_REQUESTS)
+        if requests < finished:
+            notes.append(f"{requests:,} requests stand for the {finished:,} that finished, at the same rate.")
+    check_request_count(requests)
+    arrival_s = arrival_times(requests, 1.0, Arrivals(pattern="poisson"), seed)
+    arrival_s *= (
+        (requests - 1) * interval_s / finished / (arrival_s[-1] or 1)
+    )  # The very rate, not one near it.
+    trace = Trace(
+        name=f"{Path(before).name} to {Path(after).name}",
+        input_tokens=stream(seed, "inputs").permutation(_lengths(grown, PROMPTS, requests)),
+        output_tokens=stream(seed, "outputs").permutation(_lengths(grown, OUTPUTS, requests)),
+        arrival_s=whole_microseconds(arrival_s),
+        notes=(*notes, *_cautions(grown, finished, interval_s)),
+    )
+    queries, hits = (
+        grown.total(
+            *(f"vllm:{old}prefix_cache_{what}{end}" for old in ("", "gpu_") for end in ("", "_total"))
+        )
+        for what in ("queries", "hits")
+    )
+    if not queries or not hits:
+        return trace
+    sizes = [int(size) for size in last.labels("vllm:cache_config_info", "block_size") if size.isdecimal()]
+    return _with_hits(trace, hits / queries, max([BLOCK_TOKENS, *sizes]), seed)
+
+
+def _interval_s(first: Scrape, last: Scrape, notes: list[str]) -> float:
+    if first.taken_s is not None and last.taken_s is not None and last.taken_s > first.taken_s:
+        return last.taken_s - first.taken_s
+    files = [scrape.path.expanduser() for scrape in (first, last)]
+    if (
+        all(map(Path.is_file, files))
+        and (apart_s := files[1].stat().st_mtime - files[0].stat().st_mtime) >= 5
+    ):
+        notes.append(
+            f"The scrapes are taken to be {apart_s:,.0f} s apart, from when their files were written. "
+            "If they were copied or edited since, give --interval-s."
+        )
+        return apart_s
+    raise InputError(f"Nothing says how long after {first.path} {last.path} was taken. Give --interval-s.")
+
+
+def _cautions(grown: Scrape, finished: int, interval_s: float) -> list[str]:
+    notes = []
+    if finished < FEW_REQUESTS:
+        notes.append(f"Only {finished} requests finished between the scrapes. Take them further apart.")
+    backlog = round(grown.total("vllm:num_requests_running", "vllm:num_requests_waiting"))
+    rejected = round(grown.total("vllm:admission_rejections_total"))
+    if backlog + rejected > 0.02 * finished:
+        notes.append(
+            f"More arrived than finished: {rejected:,} were rejected, and those in the server changed by "
+            f"{backlog:+,}. The trace has the {finished / interval_s:.4g} a second that finished; "
+            f"for the demand, simulate with --rate {(finished + backlog + rejected) / interval_s:.4g}."
+        )
+    if len(models := grown.labels(f"{PROMPTS}_sum", "model_name")) > 1:
+        notes.append(f"The requests of {len(models)} models are added up: {', '.join(sorted(models))}.")
+    return notes
+
+
+def _lengths(grown: Scrape, histogram: str, requests: int) -> Ints:
+    """Lengths in the histogram's proportions, leaning within their buckets as far as gives its mean."""
+    buckets = grown.buckets(histogram)
+    bounds, at_most = np.minimum(np.floor(list(buckets)), MAX_TOKENS), np.array(list(buckets.values()))
+    if (np.diff(at_most) < 0).any():
+        raise InputError(
+            f"{grown.path}: the buckets of {histogram} do not add up. Scrape engines alike in size."
+        )
+    wanted = grown.total(f"{histogram}_sum") / at_most[-1] * requests
+    quantiles = (np.arange(requests) + 0.5) / requests * at_most[-1]
+    bucket = np.searchsorted(at_most, quantiles)
+    below = np.concatenate([[0], at_most])[bucket]
+    place = (quantiles - below) / (at_most[bucket] - below)
+    low = np.concatenate([[0], bounds])[bucket] + 1
+    high = np.maximum(bounds[bucket], low)
+    if (open_ended := bucket == len(bounds) - 1).any():  # Up to twice its start, or as far as the mean needs.
+        needed = (wanted - ((low + high) / 2)[~open_ended].sum()) / open_ended.sum()
+        high[open_ended] = min(max(2 * low[-1], 2 * needed - low[-1]), MAX_TOKENS)
+    least, most = -20.0, 20.0  # Of the logarithm of the exponent; a greater one gives shorter lengths.
+    for _ in range(60):
+        middle = (least + most) / 2
+        lengths = low + (high - low) * place ** math.exp(middle)
+        least, most = (middle, most) if lengths.sum() > wanted else (least, middle)
+    whole = np.floor(lengths)
+    carried = np.diff(np.rint(np.cumsum(lengths - whole)), prepend=0)  # Rounding that keeps the sum.
+    rounded: Ints = (whole + carried).astype(np.int64)
+    return rounded
+
+
+def _with_hits(trace: Trace, ratio: float, block_tokens: int, seed: int) -> Trace:
+    """One prefix, the shortest that can give the ratio, shared by as many requests as it takes."""
+    wanted_blocks = ratio * int(trace.input_tokens.sum()) / block_tokens
+    order = stream(seed, "prefixes").permutation(len(trace))
+    can_hit = (trace.input_tokens[order] - 1) // block_tokens  # vLLM always computes the last token.
+
+    def hit_blocks(prefix_blocks: int) -> Ints:
+        """As one request after another joins. The first to bring a block does not hit it."""
+        shared = np.minimum(can_hit, prefix_blocks)
+        hits: Ints = np.cumsum(shared) - np.maximum.accumulate(shared)
+        return hits
+
+    prefix_blocks = 1 + bisect_left(
+        range(1, int(can_hit.max())), wanted_blocks, key=lambda n: hit_blocks(n)[-1]
+    )
+    hits = hit_blocks(prefix_blocks)
+    sharers = int(np.abs(hits - wanted_blocks).argmin()) + 1
+    counts = np.zeros(len(trace), np.int64)
+    counts[order[:sharers]] = np.minimum(can_hit[:sharers], prefix_blocks)
+    reached = ratio * hits[sharers - 1] / wanted_blocks
+    if abs(reached - ratio) > 0.005:
+        trace = trace.noting(
+            f"The server's prefix hit ratio was {ratio:.3f}; these requests reach {reached:.3f}."
+        )
+    if not reached:
+        return trace
+    ids = pack_ids(list(range(prefix_blocks)))
+    cut = {count: ids[: count * ID_BYTES] for count in set(counts.tolist())}
+    return replace(
+        trace, prefixes=[cut[count] for count in counts.tolist()], block_tokens=block_tokens
+    ).noting(
+        f"The hit ratio of {ratio:.3f} is made by one shared prefix of {prefix_blocks * block_tokens:,} tokens. "
+        "If yours comes from many conversations, it needs more KV memory and depends more on routing."
+    )

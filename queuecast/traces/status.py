@@ -1,0 +1,106 @@
+"""How a request ended, and what it would have asked of a server had it been served."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from queuecast.files.column import Column
+from queuecast.files.errors import InputError
+from queuecast.traces.randomness import stream
+from queuecast.traces.trace import Bools, Ints, Trace
+
+STATUSES = ("ok", "rejected", "aborted", "failed")
+OK, REJECTED, ABORTED, FAILED = range(4)
+Statuses = NDArray[np.int8]
+
+NEIGHBOURS = 32
+
+_SPELLINGS = {name: code for code, name in enumerate(STATUSES)} | {
+    **dict.fromkeys(["", "success", "completed", "200"], OK),
+    **dict.fromkeys(["429", "503"], REJECTED),
+    **dict.fromkeys(["cancelled", "canceled", "499"], ABORTED),
+    **dict.fromkeys(["error", "500", "502", "504"], FAILED),
+}
+
+
+def read_statuses(column: Column) -> Statuses:
+    codes = np.fromiter((_SPELLINGS.get(cell.strip().lower(), -1) for cell in column.cells()), np.int8)
+    if (codes < 0).any():
+        raise column.error(int(codes.argmin()), f"one of {', '.join(STATUSES)}")
+    return codes
+
+
+def as_demand(trace: Trace, status: Statuses | None, seed: int, *, finish_failed: bool) -> Trace:
+    """Fill in the lengths that are 0 because the request was not served.
+
+    Leaving such requests out would hide just the load that the server could not take. With no `status`, a
+    request with no output failed. With `finish_failed`, a failed one's output is only a lower bound.
+    """
+    inputs, outputs = trace.input_tokens.copy(), trace.output_tokens.copy()
+    if status is None:
+        status = np.where(outputs == 0, FAILED, OK).astype(np.int8)
+    unserved = (status == REJECTED) | (status == FAILED)
+    no_input, no_output = unserved & (inputs == 0), unserved & (outputs == 0)
+    if finish_failed:
+        no_output |= status == FAILED
+    notes = []
+    if no_input.any():
+        inputs[no_input] = stream(seed, "missing inputs").choice(
+            inputs[_some(inputs > 0, trace)], no_input.sum()
+        )
+        notes.append(f"{_requests(no_input)} were not served and have no input length. Each got another's.")
+    if no_output.any():
+        served = (status == OK) & (outputs > 0)
+        donors = served if served.any() else _some(outputs > 0, trace)
+        drawn = _like_outputs(replace(trace, input_tokens=inputs), no_output, donors, seed)
+        outputs[no_output] = np.maximum(outputs[no_output], drawn)
+        notes.append(
+            f"{_requests(no_output)} were rejected or failed. They count as demand, with outputs drawn from "
+            f"like requests: {int((outputs - trace.output_tokens).sum()):,} tokens more than the file has."
+        )
+    for lengths, name in (inputs, "input"), (outputs, "output"):
+        if (empty := lengths == 0).any():
+            lengths[empty] = 1
+            notes.append(f"{_requests(empty)} with 0 {name} tokens got 1, the least that a server handles.")
+    return replace(trace, input_tokens=inputs, output_tokens=outputs).noting(*notes)
+
+
+def _like_outputs(trace: Trace, wanting: Bools, donors: Bools, seed: int) -> Ints:
+    """For each wanting request, the output of a donor alike in tenant, class, model and input size."""
+    rng = stream(seed, "missing outputs")
+    kinds: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+    labels = [each for each in (trace.tenant, trace.request_class, trace.model) if each is not None]
+    for row, kind in enumerate(zip(*labels, strict=True) if labels else [()] * len(trace)):
+        kinds[kind].append(row)
+
+    def by_input(rows: Ints) -> tuple[Ints, Ints]:
+        rows = rng.permutation(rows)  # Or equal inputs would offer only their first few.
+        rows = rows[np.argsort(trace.input_tokens[rows], kind="stable")]
+        return trace.input_tokens[rows], trace.output_tokens[rows]
+
+    everyone = by_input(np.flatnonzero(donors))
+    drawn = np.zeros(len(trace), np.int64)
+    for rows in map(np.array, kinds.values()):
+        if len(takers := rows[wanting[rows]]):
+            inputs, outputs = by_input(rows[donors[rows]]) if donors[rows].any() else everyone
+            sizes = trace.input_tokens[takers]
+            first = np.maximum(np.searchsorted(inputs, sizes) - NEIGHBOURS // 2, 0)
+            end = np.minimum(np.searchsorted(inputs, sizes, "right") + NEIGHBOURS // 2, len(inputs))
+            drawn[takers] = outputs[rng.integers(first, end)]
+    if trace.max_tokens is not None:
+        drawn = np.where(trace.max_tokens > 0, np.minimum(drawn, trace.max_tokens), drawn)
+    return drawn[wanting]
+
+
+def _some(known: Bools, trace: Trace) -> Bools:
+    if not known.any():
+        raise InputError(
+            f"{trace.name}: no request has both input and output tokens, so none can be replayed."
+        )
+    return known
+
+
+def _requests(which: Bools) -> str:
+    return f"{int(which.sum()):,} of {len(which):,} requests"

@@ -1,0 +1,189 @@
+"""A trace from a table with a row for each request."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from queuecast.files import times
+from queuecast.files.documents import check_version
+from queuecast.files.errors import InputError
+from queuecast.files.table import Table, read_table
+from queuecast.traces.formats import BAILIAN, Layout, expected_names
+from queuecast.traces.prefixes import blocks_in, cut_to_prompts, id_counts, read_prefixes
+from queuecast.traces.settings import MAX_TOKENS
+from queuecast.traces.status import FAILED, OK, REJECTED, Statuses, read_statuses
+from queuecast.traces.trace import Floats, Ints, Trace
+
+LOG_VERSION = 1
+VERSION_COLUMN = "log_version"
+
+_SPREADSHEET_DAYS = (40_000, 60_000)  # The years 2009 to 2064, as spreadsheets count.
+
+
+def read_request_table(path: str | Path, mapping: Mapping[str, str]) -> Table:
+    table = read_table(path, expect=expected_names(mapping), closing=VERSION_COLUMN)
+    if not table.rows:
+        raise InputError(f"{path} has no requests.")
+    if versions := table.find(VERSION_COLUMN):
+        check_version(int(versions.whole_numbers(least=1, blank=1).max()), LOG_VERSION, table.path)
+    return table
+
+
+def requests_in(table: Table, layout: Layout) -> tuple[Trace, Statuses | None]:
+    """The requests in the file's order, some perhaps with lengths of 0, and how each ended."""
+    columns = layout.columns
+    notes = list(table.notes)
+    status = read_statuses(columns["status"]) if "status" in columns else None
+
+    def lengths(field: str) -> Ints:
+        values = columns[field].whole_numbers(most=MAX_TOKENS, blank=-1)
+        ended = np.full(table.rows, OK) if status is None else status
+        if (missing := (values < 0) & (ended != REJECTED) & (ended != FAILED)).any():
+            raise columns[field].error(int(missing.argmax()), "a whole number, 0 or more")
+        return np.maximum(values, 0)
+
+    def texts(field: str) -> list[str] | None:
+        return columns[field].texts() if field in columns else None
+
+    trace = Trace(
+        name=Path(table.path).name,
+        input_tokens=lengths("input_tokens"),
+        output_tokens=lengths("output_tokens"),
+        arrival_s=_arrivals(layout, notes) if "arrival_s" in columns else None,
+        tenant=texts("tenant"),
+        request_class=texts("class"),
+        model=texts("model"),
+        session=texts("session") or (_chats(table) if layout.format is BAILIAN else None),
+        prompt=texts("prompt"),
+    )
+    if column := columns.get("max_tokens"):
+        trace = replace(trace, max_tokens=column.whole_numbers(most=MAX_TOKENS, blank=0))
+    if column := columns.get("predicted_tokens"):
+        trace = replace(trace, predicted_tokens=column.numbers(least=0, blank=np.nan))
+    if column := columns.get("priority"):
+        trace = replace(trace, priority=column.whole_numbers(least=-(2**63), blank=0))
+    if column := columns.get("prefix_hashes"):
+        prefixes = read_prefixes(column)
+        if any(prefixes):
+            block_tokens = _block_tokens(table, layout, id_counts(prefixes), trace.input_tokens, notes)
+            trace = replace(trace, prefixes=prefixes, block_tokens=block_tokens)
+    return trace.noting(*notes), status
+
+
+def seconds(elapsed_ns: Ints) -> Floats:
+    """To the nearest microsecond."""
+    return (elapsed_ns + 500) // 1000 / 1e6
+
+
+def in_arrival_order(trace: Trace) -> tuple[Trace, Ints]:
+    """The trace sorted, ties as they were, and the row that each request had."""
+    if trace.arrival_s is None or (np.diff(trace.arrival_s) >= 0).all():
+        return trace, np.arange(len(trace))
+    order = np.argsort(trace.arrival_s, kind="stable")
+    return trace.take(order), order
+
+
+def without_excess_ids(trace: Trace) -> Trace:
+    if trace.prefixes is None:
+        return trace
+    excess = int((id_counts(trace.prefixes) > blocks_in(trace.input_tokens, trace.block_tokens)).sum())
+    if not excess:
+        return trace
+    return replace(
+        trace, prefixes=cut_to_prompts(trace.prefixes, trace.input_tokens, trace.block_tokens)
+    ).noting(
+        f"{excess:,} of {len(trace):,} requests have more block ids than their prompts have blocks of "
+        f"{trace.block_tokens} tokens; those are ignored. For smaller blocks, give --columns block_tokens=N."
+    )
+
+
+def _arrivals(layout: Layout, notes: list[str]) -> Floats:
+    column = layout.columns["arrival_s"]
+    if not times.holds_numbers(column):
+        return seconds(times.elapsed_from_dates(column))
+    readings = column.numbers()
+    earliest, latest = float(readings.min()), float(readings.max())
+    epoch_unit = times.epoch_unit(earliest)
+    unit = layout.time_unit or epoch_unit or layout.format.time_unit
+    if layout.time_unit and epoch_unit and times.UNIT_NS[epoch_unit] < times.UNIT_NS[layout.time_unit]:
+        raise column.error(
+            0,
+            f"a time in {unit}",
+            f"It looks like {epoch_unit} since 1970; give --columns time_unit={epoch_unit}.",
+        )
+    if unit is None:
+        if _SPREADSHEET_DAYS[0] < earliest <= latest < min(_SPREADSHEET_DAYS[1], earliest + 366):
+            raise column.error(
+                0,
+                "a date",
+                "Give --columns time_unit=d if it is a spreadsheet's date, or time_unit=s for seconds.",
+            )
+        unit = "s"
+        notes.append(
+            f"{column.name} is taken to be in seconds. If it is not, give --columns time_unit=ms, us or ns."
+        )
+    elif not layout.time_unit and layout.format.time_unit not in (None, unit):
+        notes.append(
+            f"{column.name} is taken to be in {unit} since 1970. If it is not, give --columns time_unit."
+        )
+    elif not layout.time_unit and unit == "ms" and not epoch_unit and "prefix_hashes" not in layout.columns:
+        notes.append(
+            f"{column.name} is taken to be in ms, as in Mooncake. If it is not, give --columns time_unit=s."
+        )
+    return seconds(times.elapsed_from_numbers(column, readings, unit))
+
+
+def _block_tokens(table: Table, layout: Layout, counts: Ints, input_tokens: Ints, notes: list[str]) -> int:
+    """As the user says, or the file, or its format; failing those, the one size that fits the ids' counts."""
+    if layout.block_tokens:
+        return layout.block_tokens
+    column = table.find("block_tokens", "block_size")
+    if column and not column.is_blank():
+        sizes = column.whole_numbers(most=MAX_TOKENS, blank=0)
+        size = int(sizes[(counts > 0).argmax()])
+        if (wrong := (counts > 0) & ((sizes != size) | (sizes == 0))).any():
+            raise column.error(int(wrong.argmax()), "one block size, 1 or more, in all rows that have ids")
+        return size
+
+    def fits(size: int) -> bool:
+        covered = (input_tokens // size <= counts) & (counts <= blocks_in(input_tokens, size))
+        return bool(covered[counts > 0].mean() >= 0.9)
+
+    usual = layout.format.block_tokens
+    if usual and fits(usual):
+        return usual
+    fitting = [1 << power for power in range(14) if fits(1 << power)]
+    if usual:
+        if fitting:
+            notes.append(
+                f"Blocks are taken to be {usual} tokens, as in {layout.format.name}, but the ids fit "
+                f"{fitting[0]}. If that is right, give --columns block_tokens={fitting[0]}."
+            )
+        return usual
+    name = layout.columns["prefix_hashes"].name
+    if len(fitting) != 1:
+        raise InputError(
+            f"{table.path} does not say how many tokens an id of {name} stands for. Give --columns block_tokens=N."
+        )
+    notes.append(f"An id of {name} is taken to be {fitting[0]} tokens, which fits the prompts' lengths.")
+    return fitting[0]
+
+
+def _chats(table: Table) -> list[str] | None:
+    """Bailian links each turn to the one before. A session is named for its first turn."""
+    if (parents := table.find("parent_chat_id")) is None:
+        return None
+    chats = table.column("chat_id").texts()
+    earlier = {
+        chat: parent for chat, parent in zip(chats, parents.texts(), strict=True) if parent not in ("-1", "")
+    }
+    first: dict[str, str] = {}
+    for chat in chats:
+        path = []
+        while chat in earlier:
+            path.append(chat)
+            chat = earlier.pop(chat)  # Each link is followed once, so a loop ends too.
+        first.update(dict.fromkeys(path, first.get(chat, chat)))
+    return [first.get(chat, chat) for chat in chats]

@@ -1,0 +1,121 @@
+"""WEKA's recordings of coding agents: a conversation to a file or a line, with its sub-agents inside."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct, field
+
+from queuecast.files.documents import convert, parse_json
+from queuecast.files.errors import InputError
+from queuecast.files.table import Table
+from queuecast.traces.prefixes import pack_ids, salted
+from queuecast.traces.settings import MAX_TOKENS
+from queuecast.traces.trace import Trace, whole_microseconds
+
+_Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+
+
+class _Entry(Struct):
+    """A request, or a sub-agent whose requests count their time from its own."""
+
+    t: Annotated[float, Meta(ge=0, le=4e9)]
+    type: str = ""
+    model: str = ""
+    input_tokens: _Tokens | None = field(name="in", default=None)
+    output_tokens: _Tokens | None = field(name="out", default=None)
+    hash_ids: list[int] = []
+    agent_id: str = ""
+    requests: "list[_Entry]" = []
+
+    def __post_init__(self) -> None:
+        if self.type != "subagent" and None in (self.input_tokens, self.output_tokens):
+            raise InputError('a request needs "in" and "out", its input and output tokens.')
+
+
+class _Conversation(Struct):
+    requests: list[_Entry]
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    arrival_s: float
+    input_tokens: int
+    output_tokens: int
+    prefix: bytes
+    model: str
+    session: str
+
+
+def is_weka(table: Table) -> bool:
+    return {"requests", "block_size"} <= set(table.names)
+
+
+def read_weka(name: str, tables: Iterable[Table]) -> Trace:
+    """The requests of all the tables' conversations, one conversation after another."""
+    requests: list[_Request] = []
+    prefixes: list[bytes] = []
+    notes: list[str] = []
+    sessions: set[str] = set()
+    block_tokens = 0
+    for table in tables:
+        if not is_weka(table):
+            raise InputError(f"{table.path} is not a WEKA conversation. Only those are read as a folder.")
+        notes += table.notes
+        sizes = table.column("block_size")
+        ids, scopes = (
+            column.texts() if (column := table.find(each)) else [""] * table.rows
+            for each in ("id", "hash_id_scope")
+        )
+        rows = zip(
+            table.column("requests").cells(), sizes.whole_numbers(least=1, most=MAX_TOKENS), strict=True
+        )
+        for row, (text, size) in enumerate(rows):
+            if block_tokens not in (0, size):
+                raise sizes.error(row, f"{block_tokens}, as in the conversations before it")
+            block_tokens = int(size)
+            session = ids[row] or Path(table.path).stem
+            session += f" ({len(sessions)})" if session in sessions else ""
+            own = list(_flatten(_entries(text, sizes.where(row)), 0.0, session))
+            packed = [request.prefix for request in own]
+            prefixes += packed if scopes[row] == "global" else salted(packed, len(sessions))
+            requests += own
+            sessions.add(session)
+    if not requests:
+        raise InputError(f"{name} has no requests.")
+    if len(sessions) > 1:
+        notes.append(
+            f"Each of the {len(sessions):,} conversations keeps its own clock, so they start together. "
+            "Give --rate to spread their requests."
+        )
+    arrival_s = np.array([request.arrival_s for request in requests])
+    return Trace(
+        name=name,
+        input_tokens=np.array([request.input_tokens for request in requests], np.int64),
+        output_tokens=np.array([request.output_tokens for request in requests], np.int64),
+        arrival_s=whole_microseconds(arrival_s - arrival_s.min()),
+        prefixes=prefixes if any(prefixes) else None,
+        block_tokens=block_tokens if any(prefixes) else 0,
+        model=[request.model for request in requests],
+        session=[request.session for request in requests],
+        notes=tuple(notes),
+    )
+
+
+def _entries(text: str, where: str) -> list[_Entry]:
+    try:
+        return msgspec.json.decode(text, type=list[_Entry])
+    except (msgspec.DecodeError, RecursionError):  # Again, slowly, for the message.
+        return convert({"requests": parse_json(text, where)}, _Conversation, where).requests
+
+
+def _flatten(entries: list[_Entry], start_s: float, session: str) -> Iterator[_Request]:
+    for number, entry in enumerate(entries):
+        if entry.type == "subagent":
+            yield from _flatten(entry.requests, start_s + entry.t, f"{session}/{entry.agent_id or number}")
+        else:
+            inputs, outputs = entry.input_tokens or 0, entry.output_tokens or 0
+            yield _Request(start_s + entry.t, inputs, outputs, pack_ids(entry.hash_ids), entry.model, session)
