@@ -228,6 +228,5 @@ def _scope_warnings(shard: Shard, gpu_name: str, options: Options) -> Iterator[s
     if model.vision_parameters:
         yield "Only text is simulated: the memory that vLLM sets aside for images is not counted."
     if not V1_ENGINE <= options.release <= LATEST:
-        yield "queuecast knows vLLM {}.{} to {}.{}. The release named may schedule and size differently.".format(
-            *V1_ENGINE, *LATEST
-        )
+        first, last = (f"{major}.{minor}" for major, minor in (V1_ENGINE, LATEST))
+        yield f"queuecast knows vLLM {first} to {last}. The release named may schedule and size differently."

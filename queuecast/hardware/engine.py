@@ -1,5 +1,6 @@
 """One vLLM engine's limits, with every default filled in."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 
 
@@ -30,3 +31,15 @@ class Engine:
     def kv_tokens(self) -> int:
         """The cache's size in tokens held by every layer."""
         return self.kv_blocks // (self.full_groups + self.window_groups) * self.block_size
+
+    @property
+    def most_tokens(self) -> int:
+        """The longest request, input and output together, that fits both the context and the cache."""
+        blocks = range(self.max_model_len // self.block_size + 2)
+        fitting = bisect_right(blocks, self.kv_blocks - 1, key=self.pages) - 1
+        return min(self.max_model_len, fitting * self.block_size)
+
+    def pages(self, blocks: int) -> int:
+        """What a request with so many blocks holds. A window seldom starts on a block's edge: hence one more."""
+        in_window = min(blocks, -(-self.window_tokens // self.block_size)) + (blocks > 0)
+        return self.full_groups * blocks + self.window_groups * in_window

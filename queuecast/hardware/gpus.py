@@ -61,4 +61,7 @@ def find_gpu(name: str, own: Mapping[str, Gpu]) -> tuple[str, Gpu]:
     for known in (*own.items(), *GPUS.items()):
         if gpu_key(known[0]) == gpu_key(name):
             return known
-    raise unknown("GPU", name, [*own, *GPUS], "Describe any other in a [gpus.NAME] table of a scenario.")
+    names = [*own, *GPUS]
+    # An "A100" is more likely one of the A100s than an H100, which is nearer by the letters.
+    family = [each for each in names if each.lower().startswith(f"{name.lower()}-")]
+    raise unknown("GPU", name, family or names, "Describe any other in a [gpus.NAME] table of a scenario.")

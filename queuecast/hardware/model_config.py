@@ -145,9 +145,7 @@ def read_config(name: str, path: Path, quant_path: Path | None = None) -> Model:
     experts = _experts(config, where)
     if not experts and (field := _names_experts(fields)):
         raise InputError(f"{where}: {field} suggests experts. Give their number as num_experts.")
-    gated = (
-        config.hidden_act in ("silu", "swish") or "glu" in config.hidden_act or "gemma" in config.model_type
-    )
+    gated = _is_gated(config, where)
     mlp_width = config.intermediate_size_mlp or config.intermediate_size
     if not mlp_width and gated and not (experts and experts.layers == config.num_hidden_layers):
         raise InputError(f"{where}: intermediate_size, the width of the MLP, is missing.")
@@ -239,6 +237,18 @@ def _names_experts(fields: dict[str, Any]) -> str | None:
     """A field that counts experts under a name that we do not know. Reading on would miss most weights."""
     counts = (field for field, value in fields.items() if isinstance(value, int) and value > 1)
     return next((field for field in counts if field.endswith("experts")), None)
+
+
+def _is_gated(config: _Config, where: str) -> bool:
+    """No config says so, but SiLU goes with a gate and, outside Gemma, GELU and ReLU go without."""
+    activation = config.hidden_act.strip().lower()
+    if activation in ("silu", "swish") or "glu" in activation or "gemma" in config.model_type:
+        return True
+    if "elu" in activation:
+        return False
+    raise InputError(
+        f'{where}: hidden_act is "{config.hidden_act}"; expected silu, or a kind of gelu or relu.'
+    )
 
 
 def _experts(config: _Config, where: str) -> Experts | None:

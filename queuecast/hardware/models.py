@@ -16,9 +16,13 @@ _QUANT_FILE = "hf_quant_config.json"
 
 def load_model(name: str) -> Model:
     """The model in a folder or a config.json, or the one with that Hugging Face id."""
-    path = Path(name).expanduser()
-    config = path / "config.json" if path.is_dir() else path
-    if name and config.is_file():
+    try:
+        path = Path(name).expanduser()
+        config = path / "config.json" if path.is_dir() else path
+        on_disk = bool(name) and config.is_file()
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"The model cannot be read: {error}") from None
+    if on_disk:
         label = config.absolute().parent.name if config.name == "config.json" else config.stem
         return _read(label, config, config.with_name(_QUANT_FILE))
     wanted = name.strip().lower().replace("meta-llama-3.1", "llama-3.1")

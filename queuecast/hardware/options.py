@@ -20,8 +20,8 @@ _ASYNC = (0, 14)
 _UTILIZATION_92 = (0, 20)
 _GRAPHS_COUNTED = (0, 21)
 _LARGEST_BATCHES = (0, 28)
-_BLOCK_64 = LATEST
-_SIZED_AFTER_WARM_UP = LATEST
+_BLOCK_64 = (0, 34)
+_SIZED_AFTER_WARM_UP = (0, 34)
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,7 +34,8 @@ def peak_flops(gpu: Gpu, dtype: WeightDtype) -> float | None:
 
 def attended(computed: int, tokens: int, window: int) -> int:
     """Pairs of query and key in a chunk, where each token sees at most `window`, itself included."""
-    growing = max(0, min(tokens, window - computed))
+    room = window - computed
+    growing = tokens if tokens < room else room if room > 0 else 0
     return growing * computed + growing * (growing + 1) // 2 + (tokens - growing) * window
 
 

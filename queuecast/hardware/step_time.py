@@ -17,31 +17,31 @@ class Efficiencies(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     The bounds of the types keep every step at or above its floor.
     """
 
-    weight_read: Share = 0.9
+    weight_read: Share = 0.85
     """Of the memory bandwidth, when reading weights."""
-    kv_read: Share = 0.85
+    kv_read: Share = 0.8
     """Of the memory bandwidth, when reading the KV cache."""
-    matmul: Share = 0.75
+    matmul: Share = 0.7
     """Of the peak FLOPs, in the dense matrices."""
-    expert_matmul: Share = 0.4
+    expert_matmul: Share = 0.25
     """Of the peak FLOPs, in routed experts, whose batches are small."""
-    attention: Share = 0.55
+    attention: Share = 0.5
     """Of the peak FLOPs, in attention."""
-    link: Share = 0.6
+    link: Share = 0.7
     """Of the bandwidth between GPUs."""
-    knee: Annotated[float, msgspec.Meta(ge=1, le=16)] = 2.0
+    knee: Annotated[float, msgspec.Meta(ge=1, le=16)] = 1.5
     """The power of the smooth maximum of reading and computing: 1 adds them, 16 all but takes the larger."""
-    expert_spread: Share = 0.9
+    expert_spread: Share = 0.95
     """n tokens reach as many experts as n ** expert_spread would if each chose at random."""
-    activation_passes: Cost = 20.0
+    activation_passes: Cost = 24.0
     """Times that a layer's norms, residuals and casts read or write a token's hidden state."""
     logit_passes: Cost = 6.0
     """Times that sampling reads or writes a sequence's logits."""
-    layer_s: Cost = 35e-6
+    layer_s: Cost = 40e-6
     """Per layer and step: starting and draining its kernels."""
-    expert_layer_s: Cost = 25e-6
+    expert_layer_s: Cost = 15e-6
     """More for a layer with experts: routing and sorting."""
-    mixed_layer_s: Cost = 20e-6
+    mixed_layer_s: Cost = 50e-6
     """More per layer in a step that both decodes and prefills."""
     eager_layer_s: Cost = 350e-6
     """The host's time to launch a layer without CUDA graphs. The GPU works meanwhile."""
@@ -52,7 +52,7 @@ class Efficiencies(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     """Scheduling a step and preparing its inputs. Async scheduling hides it behind the GPU's work."""
     host_sequence_s: Cost = 15e-6
     """The same, for each sequence in the step."""
-    front_s: Cost = 5e-3
+    front_s: Cost = 6e-3
     """Per request, outside the engine's loop."""
     front_token_s: Cost = 2e-6
     """Per input token, outside the engine's loop."""
@@ -110,10 +110,12 @@ class StepTime:
 
     def chunk_s(self, computed: int, tokens: int, /) -> float:
         time_s = self._cached_s * computed + self._pair_s * tokens * (computed + (tokens + 1) / 2)
-        if window := self._window:
-            time_s += self._window_cached_s * min(computed, window)
-            time_s += self._window_pair_s * attended(computed, tokens, window)
-        return time_s
+        if not (window := self._window):
+            return time_s
+        if computed >= window:
+            return time_s + window * (self._window_cached_s + self._window_pair_s * tokens)
+        pairs = attended(computed, tokens, window)
+        return time_s + self._window_cached_s * computed + self._window_pair_s * pairs
 
     def _matmul_s(self, read_bytes: float, compute_s: float) -> float:
         knee = self.efficiencies.knee

@@ -1,0 +1,29 @@
+import json
+
+import pytest
+
+from queuecast.hardware.deployment import deploy
+from queuecast.hardware.gpus import find_gpu
+from queuecast.hardware.models import load_model
+from queuecast.hardware.settings import EngineSettings
+
+
+@pytest.fixture(scope="session")
+def replica():
+    """Deploys a model on a GPU, both by name."""
+
+    def make(model="Llama-3.1-8B", gpu="H100", efficiencies=None, **settings):
+        return deploy(load_model(model), *find_gpu(gpu, {}), EngineSettings(**settings), efficiencies)
+
+    return make
+
+
+@pytest.fixture
+def model_of(tmp_path):
+    """Saves a config.json and loads its folder."""
+
+    def load(config):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return load_model(str(tmp_path))
+
+    return load

@@ -1,0 +1,48 @@
+import msgspec
+import pytest
+
+from queuecast.files.documents import convert
+from queuecast.files.errors import InputError
+from queuecast.hardware.gpus import GPUS, Gpu, find_gpu
+from queuecast.hardware.prices import PRICES, Price, find_price
+
+MINE = Gpu(memory_gib=16, bandwidth_gb_per_s=320, bf16_tflops=65)
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"), [("h100", "H100"), ("RTX 4090", "RTX4090"), ("a100_80gb", "A100-80GB")]
+)
+def test_a_gpu_is_found_however_it_is_spelled(typed, name):
+    assert find_gpu(typed, {}) == (name, GPUS[name])
+
+
+def test_the_users_gpu_hides_a_built_in_one():
+    assert find_gpu("L4", {"l4": MINE}) == ("l4", MINE)
+
+
+def test_an_ambiguous_gpu_is_not_guessed():
+    with pytest.raises(InputError, match="A100-80GB"):
+        find_gpu("A100", {})
+
+
+def test_a_misspelt_field_of_a_gpu_is_an_error():
+    with pytest.raises(InputError, match="fp8_tflop"):
+        convert(msgspec.to_builtins(MINE) | {"fp8_tflop": 130}, Gpu, "mine.toml")
+
+
+def test_shipped_prices_are_dated_and_say_that_they_are_unchecked():
+    assert PRICES.keys() <= GPUS.keys()
+    assert all(price.date and "not checked" in price.source for price in PRICES.values())
+
+
+def test_the_users_price_wins():
+    assert find_price("H100", {"h100": 2.5}).cost_per_hour(3) == 7.5
+
+
+def test_part_of_a_node_costs_a_whole_one():
+    price = find_price("H100", {"H100": Price(20, gpus_per_node=8)})
+    assert [price.cost_per_hour(gpus) for gpus in (0, 1, 8, 9)] == [0, 20, 20, 40]
+
+
+def test_a_gpu_may_have_no_price():
+    assert find_price("mine", {}) is None
