@@ -178,23 +178,11 @@ def _does_not_fit(shard: Shard, gpu_name: str, options: Options) -> InputError:
     )
 
 
-def _longest_request(engine: Engine) -> int:
-    """The most tokens that one request, alone in the cache, can hold."""
-    usable = engine.kv_blocks - 1
-    blocks = usable // (engine.full_groups + engine.window_groups)
-    window_blocks = -(-engine.window_tokens // engine.block_size) + 1
-    if engine.window_groups and blocks >= window_blocks:
-        if not engine.full_groups:
-            return engine.max_model_len
-        blocks = (usable - engine.window_groups * window_blocks) // engine.full_groups
-    return blocks * engine.block_size
-
-
 def _cache_warnings(
     shard: Shard, settings: EngineSettings, options: Options, engine: Engine
 ) -> Iterator[str]:
     model = shard.model
-    if (longest := _longest_request(engine)) < engine.max_model_len:
+    if (longest := engine.most_tokens) < engine.max_model_len:
         yield (
             f"The KV cache holds a request of {longest:,} tokens, less than the context of "
             f"{engine.max_model_len:,}: vLLM would need --max-model-len {longest} or less to start."

@@ -40,6 +40,6 @@ class Engine:
         return min(self.max_model_len, fitting * self.block_size)
 
     def pages(self, blocks: int) -> int:
-        """What a request with so many blocks holds. A window seldom starts on a block's edge: hence one more."""
+        """What a request with so many blocks holds. A window may straddle one block more."""
         in_window = min(blocks, -(-self.window_tokens // self.block_size)) + (blocks > 0)
         return self.full_groups * blocks + self.window_groups * in_window
