@@ -94,13 +94,14 @@ class Column:
             return mark
         marked = [(row, cell) for row, cell in enumerate(self.cells()) if "," in cell or "." in cell]
         marked = [(row, cell.strip()) for row, cell in marked if is_number(cell)]  # Each is like 1,234.
-        if whole and any(not cell.endswith("000") for _, cell in marked):
-            if "," in marked[0][1]:
-                return "."
-            if self.source.decimal_mark != "." or len(marked) < len(self):
-                return ","
-        if self.source.decimal_mark or not marked:
-            return self.source.decimal_mark or "."
+        if not marked or not self.source.is_csv:
+            return "."
+        mark = self.source.decimal_mark
+        if whole and any(not cell.endswith("000") for _, cell in marked):  # Whole only if it marks thousands.
+            return "." if "," in marked[0][1] else mark or ","
+        odd_ones_out = whole and len(marked) < len(self) and mark is not None and mark in marked[0][1]
+        if mark and not odd_ones_out:  # 1.000 among 374 and 22 is hardly a 1.
+            return mark
         raise self.error(
             marked[0][0],
             "a number that can be read in only one way",
@@ -122,6 +123,9 @@ class Column:
                 cells = [cell or "0" for cell in cells]
             if not whole:
                 mark = mark or self.decimal_mark()
+            if whole and (digits := _from_digits(cells)) is not None:
+                values[rows] = digits
+                continue
             if whole or mark == ".":
                 try:
                     values[rows] = np.fromiter(map(int if whole else float, cells), dtype, len(cells))
@@ -144,6 +148,13 @@ class Column:
     def _refuse(self, wrong: NDArray[np.bool_], expected: str) -> None:
         if wrong.any():
             raise self.error(int(wrong.argmax()), expected)
+
+
+def _from_digits(cells: list[str]) -> NDArray[np.int64] | None:
+    if not "".join(cells).encode().isdigit():
+        return None
+    values = np.fromstring(" ".join(cells), np.int64, sep=" ")
+    return values if len(values) == len(cells) and values.max() < 2**63 - 1 else None  # It stops at that.
 
 
 def _whole(plain: str) -> int:

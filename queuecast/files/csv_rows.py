@@ -9,7 +9,7 @@ from itertools import chain, islice, repeat
 
 from queuecast.files.errors import InputError
 from queuecast.files.numbers import evident_decimal_mark, is_number
-from queuecast.files.rows import BATCH_ROWS, Batch, Source, name_key
+from queuecast.files.rows import BATCH_ROWS, COMMENT_MARKS, Batch, Source, name_key
 from queuecast.files.text import LINE_LIMIT_CHARS
 
 SEPARATORS = ",;\t| "
@@ -51,12 +51,21 @@ def csv_batches(lines: Iterator[str], source: Source, expect: set[str], closing:
         if columns is None:
             places, rows, end = _parse(some, lines, line, header, source, closed)
             columns = list(zip(*rows, strict=True))
-        if line == header.lines + 1 and header.separator != ",":
-            usual = None if header.separator == ";" else "."
-            source.decimal_mark = evident_decimal_mark(chain.from_iterable(columns)) or usual
+        if line == header.lines + 1:
+            source.decimal_mark = _decimal_mark(columns, header.separator)
         if places:
             yield Batch(list(zip(header.names, columns, strict=True)), places)
         line = end
+
+
+def _decimal_mark(columns: list[Sequence[str]], separator: str) -> str | None:
+    """The one that the columns agree on. With no evidence, a point, unless semicolons hint at a comma."""
+    if separator == "," and not any("," in "".join(column) for column in columns):
+        return "."
+    marks = set(map(evident_decimal_mark, columns)) - {None}
+    if not marks and separator != ";":
+        return "."
+    return marks.pop() if len(marks) == 1 else None
 
 
 def _split_plain(some: list[str], header: _Header) -> list[Sequence[str]] | None:
@@ -113,7 +122,9 @@ def _is_data(row: list[str], header: _Header, source: Source, line: int) -> bool
     if row and row[0][:1].isdigit() and row[0] != header.names[0]:
         return True
     filled = [cell for cell in row if cell.strip(" \t\0\x1a\u00a0")]
-    if not filled or (filled[0].startswith("#") and (len(filled) == 1 or len(row) != len(header.names))):
+    if not filled or (
+        filled[0].startswith(COMMENT_MARKS) and (len(filled) == 1 or len(row) != len(header.names))
+    ):
         return False
     if filled[0].strip(" :") in _TOTALS and filled[1:] and all(map(is_number, filled[1:])):
         source.notes.append(f"Line {line:,} of {source.path} holds totals, and is left out.")
@@ -134,7 +145,7 @@ def _ragged(row: list[str], header: _Header, source: Source, line: int) -> Input
 def _find_header(top: list[str], source: Source, expect: set[str]) -> _Header:
     """The row with most of the expected names or, failing that, the first row of words as wide as most."""
     best, best_score = None, (0, 0, 0)
-    for separator in SEPARATORS:
+    for separator in (each for each in SEPARATORS if each == "," or each in "".join(top)):
         rows = _top_rows(top, separator)
         widths = Counter(len(row.names) for row in rows)
         usual_width = max(widths, key=lambda width: (widths[width], width), default=0)

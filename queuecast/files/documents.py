@@ -104,6 +104,8 @@ def _toml_error(message: str, text: str, path: str | Path) -> InputError:
     line, problem = lines[number - 1].strip(), message.partition(" (at ")[0]
     if re.search("[“”‘’]", line):  # noqa: RUF001
         hint = " Use straight quotes."
+    elif "\u00a0" in line:
+        hint = " It has a no-break space; type a plain one."
     elif "\\" in line:
         hint = " Put a path with backslashes in single quotes."
     elif re.search(r"=\s*\d+,\d+$", line):

@@ -1,14 +1,14 @@
 """The rows of JSON Lines, or of a JSON list of objects. A lone object is a table of one row."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 
 import msgspec
 from msgspec import Raw
 
 from queuecast.files.documents import parse_json, too_deep
 from queuecast.files.errors import InputError, shown
-from queuecast.files.rows import BATCH_ROWS, MAX_COLUMNS, Batch, Source
+from queuecast.files.rows import BATCH_ROWS, COMMENT_MARKS, MAX_COLUMNS, Batch, Source
 from queuecast.files.text import MIB, too_large
 
 DOCUMENT_LIMIT_BYTES = 256 * MIB
@@ -20,6 +20,7 @@ _NULL = Raw(b"null")
 
 
 def json_batches(lines: Iterator[str], source: Source) -> Iterator[Batch]:
+    lines = ("\n" if line.startswith(COMMENT_MARKS) else line for line in lines)
     top: list[str] = []
     filled: list[str] = []
     for line in lines:
@@ -92,9 +93,8 @@ def _as_fields(item: Raw, source: Source, place: int) -> _Fields:
         return _decode_fields(item)
     except msgspec.DecodeError:
         found = shown(bytes(item).decode(errors="replace"))
-        raise InputError(
-            f"{source.path}, {source.place_word} {place}: found {found}; expected an object with named fields."
-        ) from None
+        where = f"{source.path}, {source.place_word} {place}"
+        raise InputError(f"{where}: found {found}; expected an object with named fields.") from None
 
 
 def _columns(objects: Sequence[_Fields], source: Source, prefix: str = "") -> Iterator[tuple[str, list[str]]]:
@@ -103,7 +103,8 @@ def _columns(objects: Sequence[_Fields], source: Source, prefix: str = "") -> It
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{source.path} has more than {MAX_COLUMNS:,} fields. Write an object a row.")
     for name in names:
-        joined = b"\0".join([each.get(name, _NULL) for each in objects]).decode()  # JSON has no bare NUL.
+        values = map(dict.get, objects, repeat(name), repeat(_NULL))
+        joined = b"\0".join(values).decode()  # JSON has no bare NUL.
         cells = joined.split("\0")
         if "{" in joined and prefix.count(".") + 1 < MAX_NAME_PARTS:
             inner = [_decode_fields(cell) if cell[0] == "{" else {} for cell in cells]

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
 
-_TIDY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
+_TIDY = str.maketrans("−\u00a0\u202f\u2009\u2019", "-   '")
+_TIDY |= {0xFF00 + code - 0x20: code for code in range(0x2B, 0x3A)}  # Full-width signs, marks and digits.
 _SPELLINGS = {
     mark: re.compile(
         rf"[+-]?(?:[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 BATCH_ROWS = 1024
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 2_000
+COMMENT_MARKS = ("#", "//", "```")
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,12 +14,12 @@ from queuecast.files.column import Column
 from queuecast.files.csv_rows import csv_batches
 from queuecast.files.errors import InputError, unknown
 from queuecast.files.json_rows import json_batches
-from queuecast.files.rows import MAX_COLUMNS, MAX_ROWS, Batch, Source, name_key
+from queuecast.files.rows import COMMENT_MARKS, MAX_COLUMNS, MAX_ROWS, Batch, Source, name_key
 from queuecast.files.text import MIB, decode_blocks, read_blocks, split_lines, too_large
 
 TABLE_LIMIT_BYTES = 4096 * MIB
 
-_JSON_START = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[\]{\d"])')
+_JSON_START = re.compile(rf"""(?:(?:{"|".join(COMMENT_MARKS)}).*\n)*+\s*(\{{\s*["'}}]|\[\s*[\[\]{{\d"])""")
 
 
 @dataclass(frozen=True, slots=True, eq=False)

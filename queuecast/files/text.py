@@ -141,7 +141,7 @@ def _encoding(first: bytes, path: str | Path) -> str:
         return "utf-16-le"
     if 0 not in odd and 2 * even.count(0) > len(even):
         return "utf-16-be"
-    if 0 in first[:256].rstrip(b"\0") or first.startswith(b"\0"):
+    if first[:256].rstrip(b"\0").count(0) > 2 or first.startswith(b"\0"):
         raise InputError(f"{path} holds binary data; expected text.")
     return "utf-8-sig"
 

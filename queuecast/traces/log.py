@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from queuecast.files import times
 from queuecast.files.errors import InputError
-from queuecast.files.table_writer import Cell, write_table
+from queuecast.files.table_writer import Cell, Columns, write_table
 from queuecast.traces.formats import lay_out
 from queuecast.traces.prefixes import as_hex, cut_to_prompts, digest, salted
 from queuecast.traces.status import ABORTED, FAILED, OK, REJECTED, STATUSES, Statuses, as_demand
@@ -148,10 +148,10 @@ def _write(trace: Trace, outcomes: dict[str, _Cells | None], path: str | Path) -
     }
     present = {name: cells for name, cells in columns.items() if cells is not None}
 
-    def batches() -> Iterator[Iterator[Sequence[Cell]]]:
+    def batches() -> Iterator[Columns]:
         for start in range(0, len(trace), _BATCH_ROWS):
             rows = slice(start, min(start + _BATCH_ROWS, len(trace)))
-            yield zip(*(cells(rows) for cells in present.values()), strict=True)
+            yield [cells(rows) for cells in present.values()]
 
     write_table(path, list(present), batches())
 

@@ -161,6 +161,6 @@ def _with_hits(trace: Trace, ratio: float, block_tokens: int, seed: int) -> Trac
     return replace(
         trace, prefixes=[cut[count] for count in counts.tolist()], block_tokens=block_tokens
     ).noting(
-        f"The hit ratio of {ratio:.3f} is made by one shared prefix of {prefix_blocks * block_tokens:,} tokens. "
-        "If yours comes from many conversations, it needs more KV memory and depends more on routing."
+        f"The hit ratio of {ratio:.3f} comes from one shared prefix of {prefix_blocks * block_tokens:,} "
+        "tokens. If yours is from many conversations, it needs more KV memory and depends more on routing."
     )

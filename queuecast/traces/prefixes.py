@@ -1,7 +1,7 @@
 """Block ids of prompts: reading them from a column, and making them unrelated to others."""
 
 import re
-from array import array
+import struct
 from collections.abc import Iterable
 from hashlib import blake2b
 from itertools import pairwise
@@ -41,11 +41,9 @@ def read_prefixes(column: Column) -> list[bytes]:
 def pack_ids(ids: list[int]) -> bytes:
     """A signed id is the same as the unsigned one with its bits. One of over 64 bits is hashed."""
     try:
-        return array("Q", ids).tobytes()
-    except OverflowError:
-        return array(
-            "Q", [n % 2**64 if -(2**63) <= n < 2**64 else digest([b"%x" % n]) for n in ids]
-        ).tobytes()
+        return struct.pack(f"{len(ids)}Q", *ids)
+    except struct.error:
+        return pack_ids([n % 2**64 if -(2**63) <= n < 2**64 else digest([b"%x" % n]) for n in ids])
 
 
 def as_hex(prefix: bytes) -> str:

@@ -71,7 +71,8 @@ def read_scrape(path: Path) -> Scrape:
             name == f"{histogram}_sum" for name, _ in values
         ):
             raise InputError(
-                f"{path} has no whole {histogram} histogram. Save a vLLM server's page with: curl URL/metrics > FILE"
+                f"{path} has no whole {histogram} histogram. "
+                "Save a vLLM server's page with: curl URL/metrics > FILE"
             )
     return scrape
 

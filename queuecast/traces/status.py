@@ -28,7 +28,11 @@ _SPELLINGS = {name: code for code, name in enumerate(STATUSES)} | {
 def read_statuses(column: Column) -> Statuses:
     codes = np.fromiter((_SPELLINGS.get(cell.strip().lower(), -1) for cell in column.cells()), np.int8)
     if (codes < 0).any():
-        raise column.error(int(codes.argmin()), f"one of {', '.join(STATUSES)}")
+        raise column.error(
+            int(codes.argmin()),
+            f"one of {', '.join(STATUSES)}",
+            "To ignore the column, give --columns status=",
+        )
     return codes
 
 

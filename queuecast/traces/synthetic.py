@@ -68,7 +68,7 @@ def generate(spec: Synthetic, requests: int, arrivals: Arrivals, seed: int) -> T
     )
     if (early := float((lap > 0).mean())) > 0.1:
         trace = trace.noting(
-            f"Sessions last long beside this workload's {period_s:,.0f} s: {early:.0%} of its requests are of "
+            f"Sessions are long for a workload of {period_s:,.0f} s: {early:.0%} of its requests are of "
             "sessions that began before it, whose history is not cached. Use more --requests."
         )
     return _with_sessions(trace, spec, group[order], session[order])

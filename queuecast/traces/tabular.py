@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from queuecast.files import times
+from queuecast.files.dates import parse_moment
 from queuecast.files.documents import check_version
 from queuecast.files.errors import InputError
+from queuecast.files.numbers import plain_number
 from queuecast.files.table import Table, read_table
 from queuecast.traces.formats import BAILIAN, Layout, expected_names
 from queuecast.traces.prefixes import blocks_in, cut_to_prompts, id_counts, read_prefixes
@@ -58,6 +60,8 @@ def requests_in(table: Table, layout: Layout) -> tuple[Trace, Statuses | None]:
         session=texts("session") or (_chats(table) if layout.format is BAILIAN else None),
         prompt=texts("prompt"),
     )
+    if trace.arrival_s is None:
+        notes += _overlooked_times(table)
     if column := columns.get("max_tokens"):
         trace = replace(trace, max_tokens=column.whole_numbers(most=MAX_TOKENS, blank=0))
     if column := columns.get("predicted_tokens"):
@@ -135,6 +139,15 @@ def _arrivals(layout: Layout, notes: list[str]) -> Floats:
     return seconds(times.elapsed_from_numbers(column, readings, unit))
 
 
+def _overlooked_times(table: Table) -> list[str]:
+    for column in table.columns:
+        first = next(column.cells())
+        is_epoch = times.epoch_unit(float(plain_number(first, ".") or 0))
+        if is_epoch or (":" in first and parse_moment(first)):
+            return [f"No column is taken for arrivals. Perhaps give --columns arrival_s={column.name}."]
+    return []
+
+
 def _block_tokens(table: Table, layout: Layout, counts: Ints, input_tokens: Ints, notes: list[str]) -> int:
     """As the user says, or the file, or its format; failing those, the one size that fits the ids' counts."""
     if layout.block_tokens:
@@ -165,7 +178,8 @@ def _block_tokens(table: Table, layout: Layout, counts: Ints, input_tokens: Ints
     name = layout.columns["prefix_hashes"].name
     if len(fitting) != 1:
         raise InputError(
-            f"{table.path} does not say how many tokens an id of {name} stands for. Give --columns block_tokens=N."
+            f"{table.path} does not say how many tokens an id of {name} stands for. "
+            "Give --columns block_tokens=N."
         )
     notes.append(f"An id of {name} is taken to be {fitting[0]} tokens, which fits the prompts' lengths.")
     return fitting[0]

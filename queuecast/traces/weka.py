@@ -107,7 +107,7 @@ def read_weka(name: str, tables: Iterable[Table]) -> Trace:
 
 def _entries(text: str, where: str) -> list[_Entry]:
     try:
-        return msgspec.json.decode(text, type=list[_Entry])
+        return msgspec.json.decode(text, type=list[_Entry], strict=False)
     except (msgspec.DecodeError, RecursionError):  # Again, slowly, for the message.
         return convert({"requests": parse_json(text, where)}, _Conversation, where).requests
 
