@@ -1,1 +1,36 @@
-"""Forecast the latency and cost of a vLLM cluster on your own traffic."""
+"""Forecast the latency and cost of a vLLM cluster on your own traffic.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that start-up stays quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from queuecast.files.errors import InputError
+    from queuecast.policies.job import Job
+    from queuecast.sim.api import compare, simulate
+    from queuecast.sim.result import Result
+    from queuecast.traces.api import trace_from_metrics, trace_info
+
+__all__ = ["InputError", "Job", "Result", "compare", "simulate", "trace_from_metrics", "trace_info"]
+
+_HOMES = {
+    "InputError": "files.errors",
+    "Job": "policies.job",
+    "Result": "sim.result",
+    "compare": "sim.api",
+    "simulate": "sim.api",
+    "trace_from_metrics": "traces.api",
+    "trace_info": "traces.api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'queuecast' has no attribute {name!r}")
+        return getattr(import_module(f"queuecast.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,1 +1,29 @@
 """The command line: a thin file per command."""
+
+import gc
+import os
+import sys
+
+from queuecast.files.errors import InputError
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run a command. Bad input exits with 2, and one message."""
+    # No command multiplies large matrices, and starting BLAS's threads costs more CPU than importing NumPy.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # Imports and traces make many objects and few cycles.
+
+    from queuecast.cli.app import run
+
+    try:
+        run(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"queuecast: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # Such as `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

@@ -1,0 +1,16 @@
+"""Shortest job first."""
+
+from dataclasses import dataclass
+
+from queuecast.policies.job import Job
+
+
+@dataclass(frozen=True, slots=True)
+class Sjf:
+    """The shortest predicted answer goes first.
+
+    That lowers the mean wait, at the cost of the long requests, which can starve while a queue stands.
+    """
+
+    def key(self, job: Job) -> float:
+        return job.predicted_tokens

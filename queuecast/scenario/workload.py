@@ -1,0 +1,58 @@
+"""The requests that a scenario asks for."""
+
+from collections.abc import Mapping
+
+from queuecast.files.errors import InputError
+from queuecast.scenario.scenario import DEFAULT_RATE, DEFAULT_REQUESTS, Scenario
+from queuecast.traces.arrivals import resize, retime
+from queuecast.traces.read import read_trace
+from queuecast.traces.settings import Arrivals, Synthetic
+from queuecast.traces.trace import Trace
+
+
+class Workloads:
+    """Builds traces, and reads a file only once for the runs of a sweep."""
+
+    def __init__(self) -> None:
+        self._source: object = None
+        self._trace: Trace | None = None
+
+    def build(self, scenario: Scenario, seed: int) -> Trace:
+        """In a closed loop the trace's arrival times are of no account."""
+        if scenario.trace is None:
+            return _synthetic(scenario, seed)
+        trace = self._read(scenario.trace, scenario.columns)
+        if scenario.requests is not None:
+            trace = resize(trace, scenario.requests)
+        if scenario.clients:
+            return trace
+        if trace.arrival_s is None and scenario.rate is None:
+            raise InputError(f"{scenario.trace} has lengths but no arrival times. Give --rate or --clients.")
+        return retime(trace, _arrivals(scenario, scenario.rate), seed)
+
+    def _read(self, path: str, columns: Mapping[str, str]) -> Trace:
+        if self._trace is None or self._source != (path, columns):
+            self._source, self._trace = (path, columns), read_trace(path, columns or None)
+        return self._trace
+
+
+def _synthetic(scenario: Scenario, seed: int) -> Trace:
+    from queuecast.traces.synthetic import generate
+
+    if scenario.arrivals == "recorded":
+        raise InputError(
+            'arrivals is "recorded", but synthetic traffic has no recorded times. Give a --trace.'
+        )
+    arrivals = _arrivals(scenario, scenario.rate or DEFAULT_RATE)
+    return generate(scenario.synthetic or Synthetic(), scenario.requests or DEFAULT_REQUESTS, arrivals, seed)
+
+
+def _arrivals(scenario: Scenario, rate: float | None) -> Arrivals:
+    return Arrivals(
+        pattern=scenario.arrivals or ("poisson" if rate else "recorded"),
+        rate=rate,
+        speedup=scenario.speedup,
+        burstiness=scenario.burstiness,
+        day_s=scenario.day_s,
+        day_swing=scenario.day_swing,
+    )

@@ -1,0 +1,46 @@
+"""The times of a run of steps, in closed form."""
+
+from math import ceil, sqrt
+
+TOLERANCE_S = 1e-9
+"""An arrival this soon after a step's boundary still joins that step."""
+
+
+class Leap:
+    """One step of any kind, then decode steps that each take `slope_s` longer than the one before.
+
+    With async scheduling the engine's loop is one batch ahead of the GPU: a step ends, and the next is
+    scheduled, when the batch *before* its own is done. That is `lag`. A replica has one Leap and fills it anew.
+    """
+
+    __slots__ = ("decode_s", "first_s", "lag", "slope_s", "start_s", "steps")
+
+    def __init__(self, lag: int) -> None:
+        self.lag = lag
+        self.steps = 0
+        """0 while the replica is idle."""
+        self.start_s = 0.0
+        """When the GPU starts on the first batch."""
+        self.first_s = 0.0
+        self.decode_s = 0.0
+        """The time of the second batch."""
+        self.slope_s = 0.0
+
+    def done_s(self, batches: int) -> float:
+        """When the GPU is through with so many of the batches."""
+        if not batches:
+            return self.start_s
+        decodes = batches - 1
+        return self.start_s + self.first_s + decodes * (self.decode_s + self.slope_s * (decodes - 1) * 0.5)
+
+    def steps_until(self, time_s: float) -> int:
+        """The steps that are taken before something that comes at this time can be scheduled."""
+        left_s = time_s - TOLERANCE_S - self.start_s
+        if left_s <= 0 or self.steps == 1:
+            return 1
+        left_s -= self.first_s
+        steps = 1 + self.lag
+        if left_s > 0:  # The quadratic's root, in the form that is exact for a slope near 0.
+            linear = self.decode_s - self.slope_s * 0.5
+            steps += ceil(2 * left_s / (linear + sqrt(linear * linear + 2 * self.slope_s * left_s)))
+        return steps if steps < self.steps else self.steps

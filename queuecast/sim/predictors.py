@@ -1,0 +1,45 @@
+"""The predictors that only a simulator can build, because they start from the true length."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from queuecast.files.errors import InputError, unknown
+from queuecast.policies.job import Job
+from queuecast.scenario.policies import needs_lengths
+from queuecast.scenario.scenario import Scenario
+from queuecast.traces.randomness import stream
+from queuecast.traces.trace import Trace
+
+PREDICTORS = ("oracle", "noisy", "logged")
+
+
+@dataclass(frozen=True, slots=True)
+class Foreseen:
+    """Estimates drawn up before the run, so that a request has the same one under every policy."""
+
+    tokens: list[float]
+
+    def predict(self, job: Job) -> float:
+        return self.tokens[job.id]
+
+
+def predictor_name(scenario: Scenario, trace: Trace) -> str | None:
+    """None where nothing would read a prediction."""
+    has_logged = trace.predicted_tokens is not None and not np.isnan(trace.predicted_tokens).all()
+    name = scenario.predictor or ("logged" if has_logged else "noisy")
+    if name not in PREDICTORS:
+        raise unknown("predictor", name, PREDICTORS)
+    if name == "logged" and not has_logged:
+        raise InputError(f'predictor is "logged", but {trace.name} has no predicted_tokens. Try noisy.')
+    return name if needs_lengths(scenario) else None
+
+
+def make_predictor(name: str, scenario: Scenario, trace: Trace, seed: int) -> Foreseen:
+    tokens = trace.output_tokens.astype(np.float64)
+    if name == "noisy":
+        tokens *= stream(seed, "predictor").lognormal(0.0, scenario.predictor_error, len(trace))
+    elif name == "logged" and trace.predicted_tokens is not None:
+        logged = trace.predicted_tokens
+        tokens = np.where(np.isnan(logged), np.nanmedian(logged), logged)
+    return Foreseen(tokens.tolist())

@@ -1,0 +1,274 @@
+"""One vLLM engine: its scheduler step for step, with runs of plain decode steps taken in one leap."""
+
+from collections import deque
+from math import inf
+from operator import attrgetter
+
+from queuecast.hardware.engine import Engine
+from queuecast.hardware.timing import Timing
+from queuecast.policies.protocols import Ordering
+from queuecast.sched.queue import Queue
+from queuecast.sim.decoders import Decoders, WindowedDecoders
+from queuecast.sim.gaps import Gaps
+from queuecast.sim.kv_cache import KvCache
+from queuecast.sim.leap import TOLERANCE_S, Leap
+from queuecast.sim.sequence import Sequence
+
+_batch_order = attrgetter("admission")
+_priority_order = attrgetter("job.priority", "job.id")
+
+
+class Replica:
+    """Reads no clock. Its driver calls `end_leap` and then `begin_leap` whenever `wake_s` comes.
+
+    vLLM admits a request only with budget left over from all that run. So at most one running sequence is part
+    way through its prefill, it is the last in the batch, and all the others decode: only they need be looked at.
+    """
+
+    def __init__(
+        self, engine: Engine, timing: Timing, ordering: Ordering, gaps: Gaps, *, leaps: bool = True
+    ) -> None:
+        self.engine = engine
+        self.cache = KvCache(engine)
+        self.decoders = (WindowedDecoders if engine.window_groups else Decoders)(engine, timing)
+        self.leap = Leap(lag=int(engine.async_scheduling))
+        self.wake_s = inf
+        """When the leap ends or, if there is none, when the next request gets through the front end."""
+        self.running: dict[Sequence, None] = {}
+        self.waiting = 0
+        self.chunks: list[tuple[Sequence, int]] = []
+        """The prefill in the leap's first step."""
+        self.victims: list[Sequence] = []
+        """Those preempted in it."""
+        self.preemptions = 0
+        self.choices = 0
+        """Admissions that went ahead of another waiting request."""
+        self._timing = timing
+        self._gaps = gaps
+        self._leaps = leaps
+        self._watermark = int(engine.watermark * engine.kv_blocks)
+        self._incoming: deque[tuple[float, Sequence]] = deque()
+        self._queue: Queue[Sequence] = Queue(ordering, by_priority=engine.by_priority)
+        self._resuming: list[Sequence] = []  # The queue's front: a stack of the preempted.
+        self._prefilling: Sequence | None = None
+        self._draining: list[Sequence] = []  # Async: out of the batch, with the last token still on the GPU.
+        self._admissions = 0
+        self._first_decodes = 0
+        self._gpu_free_s = 0.0
+
+    def add(self, seq: Sequence, now_s: float) -> None:
+        """Take a request. It reaches the scheduler after the front end's delay, and in its turn."""
+        ready_s = now_s + self._timing.front_s + self._timing.front_token_s * seq.known
+        if self._incoming:
+            ready_s = max(ready_s, self._incoming[-1][0])
+        elif self.wake_s == inf:
+            self.wake_s = ready_s
+        elif self.leap.steps > 1:
+            self.cut(self.leap.steps_until(ready_s))
+        self._incoming.append((ready_s, seq))
+
+    def cut(self, steps: int) -> None:
+        """End the leap after so many steps."""
+        leap = self.leap
+        leap.steps = steps
+        self.wake_s = leap.done_s(steps - leap.lag)
+
+    def gauges(self, now_s: float) -> tuple[int, int, float]:
+        """Requests running, requests waiting and the share of the KV cache in use, without cutting the leap."""
+        held = self.cache.usable - self.cache.free
+        if self.leap.steps > 1:
+            held += self.decoders.pages(self.leap.steps_until(now_s) - 1)
+        ready = sum(ready_s <= now_s for ready_s, _ in self._incoming)
+        return len(self.running), self.waiting + ready, held / self.cache.usable
+
+    def begin_leap(self) -> None:
+        """Schedule a step at `wake_s`, and as many plain decode steps after it as nothing disturbs."""
+        now_s, incoming, decoders, leap = self.wake_s, self._incoming, self.decoders, self.leap
+        while incoming and incoming[0][0] <= now_s + TOLERANCE_S:
+            seq = incoming.popleft()[1]
+            self._queue.push(seq.job, seq)
+            self.waiting += 1
+        if not (self.running or self.waiting):
+            self.wake_s = incoming[0][0] if incoming else inf
+            return
+
+        steady = self._schedule(now_s)
+        self._run(now_s)
+
+        leap.steps = 1
+        if steady and self._leaps and not self._draining:
+            leap.steps += decoders.steady_steps(self.cache.free)
+        if leap.steps > 1:
+            leap.decode_s = self._timing.batch_s(decoders.count, 0, 0) + decoders.attention_s()
+            leap.slope_s = decoders.slope_s()
+        self.cut(leap.steps_until(incoming[0][0]) if incoming else leap.steps)
+
+    def end_leap(self) -> list[Sequence]:
+        """Take the leap's steps and deliver their tokens. Returns the sequences that finish, in batch order."""
+        leap, decoders, cache = self.leap, self.decoders, self.cache
+        if not leap.steps:
+            return []
+        if leap.steps > 1:
+            cache.allocate(decoders.pages(leap.steps - 1))
+            decoders.step += leap.steps - 1
+        self._gpu_free_s = leap.done_s(leap.steps)
+
+        finished, self._draining = self._draining, []
+        later_decodes, unseen = decoders.count, 0
+        while decoders.count and decoders.leaving[0][0] < decoders.step:
+            seq = decoders.pop()
+            if leap.lag and not seq.eos:
+                self._draining.append(seq)
+            else:
+                finished.append(seq)
+                unseen += leap.lag
+        self._gaps.add_leap(leap, self._first_decodes, later_decodes, unseen)
+        leap.steps = 0
+
+        if len(finished) > 1:
+            finished.sort(key=_batch_order)
+        for seq in finished:
+            if seq in self.running:  # Or it was preempted with its last token on the GPU.
+                del self.running[seq]
+                cache.release(seq, seq.computed, seq.total - 1)
+        return finished
+
+    def _schedule(self, now_s: float) -> bool:
+        """Decide one step. Returns whether the steps after it would only decode."""
+        decoders, cache = self.decoders, self.cache
+        self.chunks = []
+        if self.victims:
+            self.victims = []
+        pages = decoders.pages(1)
+        if pages > cache.free:
+            self._grow_one_by_one()
+        elif pages:
+            cache.allocate(pages)
+        budget = self.engine.max_batched_tokens - decoders.count
+
+        seq = self._prefilling
+        if seq is not None:
+            tokens = min(seq.known - seq.computed, budget)
+            if self._grow(seq, seq.computed, tokens):
+                self._add_chunk(seq, tokens)
+                budget -= tokens
+        if self.victims:
+            return False
+        if self.waiting:
+            return self._admit(budget, now_s)
+        return self._prefilling is None
+
+    def _admit(self, budget: int, now_s: float) -> bool:
+        """Admit from the head of the queue. Returns whether no more could be admitted while the batch lasts."""
+        engine, cache, running = self.engine, self.cache, self.running
+        admitted, held_up = 0, False
+        while self.waiting and len(running) < engine.max_seqs:
+            seq = self._resuming[-1] if self._resuming else self._queue.peek()
+            hits, shared_pages = cache.look_up(seq) if seq.path else ([], 0)
+            if cache.pages_for(seq.known) - shared_pages + (self._watermark if running else 0) > cache.free:
+                break
+            computed = hits[-1].end * engine.block_size if hits else 0
+            tokens = seq.known - computed
+            if tokens > budget:
+                if not (budget and engine.chunked_prefill):
+                    held_up = True
+                    break
+                tokens = budget
+
+            (self._resuming or self._queue).pop()
+            self.waiting -= 1
+            running[seq] = None
+            seq.admission = self._admissions = self._admissions + 1
+            seq.computed = computed
+            if seq.start_s < 0:
+                seq.start_s, seq.cached_tokens = now_s, computed
+                admitted += 1
+            hit_pages = cache.hold(seq, hits) if hits else 0
+            cache.allocate(cache.pages_for(computed + tokens) - hit_pages)
+            self._add_chunk(seq, tokens)
+            budget -= tokens
+        if self.waiting or (self._prefilling is not None and admitted > 1):
+            self.choices += admitted
+        return not held_up and self._prefilling is None
+
+    def _add_chunk(self, seq: Sequence, tokens: int) -> None:
+        self.chunks.append((seq, tokens))
+        if seq.computed + tokens < seq.known:
+            self._prefilling = seq
+        else:
+            self._prefilling = None
+            if seq.path:
+                self.cache.publish(seq, seq.known)
+
+    def _run(self, now_s: float) -> None:
+        """Put the step's batch on the GPU. Prefills that it completes sample a token and join the decoders."""
+        decoders, timing, leap = self.decoders, self._timing, self.leap
+        self._first_decodes = decodes = decoders.count
+        step_s, chunk_tokens = decoders.attention_s(), 0
+        for seq, tokens in self.chunks:
+            step_s += timing.chunk_s(seq.computed, tokens)
+            chunk_tokens += tokens
+        if decodes or chunk_tokens:
+            step_s += timing.batch_s(decodes, len(self.chunks), chunk_tokens)
+        leap.start_s = now_s if now_s > self._gpu_free_s else self._gpu_free_s
+        leap.first_s = step_s
+
+        decoders.step += 1
+        for seq, tokens in self.chunks:
+            seq.computed += tokens
+            if seq.computed == seq.known:
+                if seq.first_token_s < 0:
+                    seq.first_token_s = leap.start_s + step_s
+                else:
+                    self._gaps.add_stall(leap.start_s + step_s - seq.stalled_s)
+                # Async, the scheduler learns of a stop token one step late, and decodes once more.
+                decodes_left = seq.total - seq.known - 1 + (leap.lag if seq.eos else 0)
+                decoders.add(seq, decoders.step - 1 + decodes_left)
+
+    def _grow_one_by_one(self) -> None:
+        """Give the decoders their new blocks in batch order, when there are not enough for all."""
+        step, block = self.decoders.step, self.engine.block_size
+        for seq in [seq for seq in self.running if not (step + seq.offset) % block]:
+            if seq.decoding:
+                self._grow(seq, step + seq.offset, 1)
+
+    def _grow(self, seq: Sequence, computed: int, tokens: int) -> bool:
+        """Find the pages for more tokens, preempting as needed. False if the sequence itself had to go."""
+        cache = self.cache
+        pages = cache.pages_for(computed + tokens) - cache.pages_for(computed)
+        while pages > cache.free:
+            if self.engine.by_priority:
+                victim = max(self.running, key=_priority_order)
+            else:
+                victim = next(reversed(self.running))
+            self._preempt(victim, served=victim.decoding and victim.admission < seq.admission)
+            if victim is seq:
+                return False
+        cache.allocate(pages)
+        return True
+
+    def _preempt(self, seq: Sequence, *, served: bool) -> None:
+        """`served`: it had already been given its token, and its block, for this step."""
+        del self.running[seq]
+        self.victims.append(seq)
+        self.preemptions += 1
+        if seq is self._prefilling:
+            self._prefilling = None
+            held = cached = seq.computed
+        else:
+            if seq.decoding:
+                self.decoders.remove(seq)
+            held = seq.computed + served
+            cached = max(held - self.leap.lag, seq.known)
+            seq.known, seq.stalled_s = seq.computed + 1, self._gpu_free_s
+        self.cache.suspend(seq, held, cached)
+
+        if seq.known == seq.total:
+            if seq not in self._draining:
+                self._draining.append(seq)
+            return
+        self.waiting += 1
+        if self.engine.by_priority:
+            self._queue.push(seq.job, seq)
+        else:
+            self._resuming.append(seq)

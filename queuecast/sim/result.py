@@ -1,0 +1,47 @@
+"""What a simulation returns."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from queuecast.sim.seeds import Intervals
+from queuecast.sim.summary import Summary
+from queuecast.sim.timeline import Timeline
+from queuecast.traces.log import RequestLog, write_log
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True, eq=False):
+    summary: Summary
+    """With several seeds, the mean of each figure."""
+    intervals: Intervals
+    settings: dict[str, Any]
+    """The scenario's settings, with what was left to defaults filled in."""
+    basis: str
+    """What the timings rest on: `calibrated`, `transferred` or `datasheet`."""
+    trust: str
+    """How far to trust them, in words."""
+    policy_orders: Literal["engine", "dispatcher"]
+    queue_grows: bool
+    queue_formed: bool
+    notes: tuple[str, ...]
+    timeline: Timeline
+    """Of the first seed."""
+    requests: RequestLog
+    """Every request of the first seed."""
+
+    def __repr__(self) -> str:
+        return f"Result(policy={self.settings['policy']!r}, basis={self.basis!r}, summary={self.summary!r})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        rest = {
+            name: getattr(self, name)
+            for name in self.__struct_fields__
+            if name not in ("summary", "requests")
+        }
+        return {**msgspec.to_builtins(self.summary), **msgspec.to_builtins(rest)}
+
+    def write_requests(self, path: str | Path) -> None:
+        """Save the request log, as CSV or JSONL by the extension. It replays as a trace."""
+        write_log(self.requests, path)

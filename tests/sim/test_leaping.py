@@ -1,0 +1,40 @@
+"""A leap changes how long a simulation takes, and nothing else."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from queuecast.sim.cluster import run_cluster
+from queuecast.sim.replica import Replica
+from tests.sim.factories import make_setup, make_trace, random_scenario
+
+
+@pytest.mark.parametrize("first_seed", range(0, 400, 50))
+def test_leaping_equals_stepping(first_seed):
+    preempted = hit = 0
+    for seed in range(first_seed, first_seed + 50):
+        trace, setup = random_scenario(seed)
+        leapt, stepped = (run_cluster(trace, setup(leaps=leaps)) for leaps in (True, False))
+        for column in ("arrival_s", "queue_s", "ttft_s", "e2e_s", "status", "replica", "cached_tokens"):
+            ours, plain = getattr(leapt.log, column), getattr(stepped.log, column)
+            np.testing.assert_allclose(ours, plain, rtol=0, atol=1e-6, err_msg=f"{column}, seed {seed}")
+        assert (leapt.preemptions, leapt.peak_kv_usage) == (stepped.preemptions, stepped.peak_kv_usage)
+        assert leapt.timeline == stepped.timeline, seed
+        assert leapt.gaps.longest_s() == approx(stepped.gaps.longest_s())
+        preempted += leapt.preemptions > 0
+        hit += leapt.log.cached_tokens.any()
+    assert min(preempted, hit) >= 5, "the scenarios no longer reach KV pressure and prefix hits"
+
+
+def test_a_long_answer_takes_one_leap(monkeypatch):
+    leaps = []
+    end_leap = Replica.end_leap
+    monkeypatch.setattr(Replica, "end_leap", lambda self: leaps.append(self.leap.steps) or end_leap(self))
+    run_cluster(make_trace((0, 100, 5000)), make_setup())
+    assert [steps for steps in leaps if steps] == [5000]
+
+
+@pytest.mark.parametrize(("late_s", "start_s"), [(-1e-6, 0.03), (0, 0.03), (5e-10, 0.03), (1e-6, 0.04)])
+def test_an_arrival_within_a_nanosecond_of_a_boundary_joins_that_step(late_s, start_s):
+    log = run_cluster(make_trace((0, 10, 100), (0.03 + late_s, 10, 1)), make_setup()).log
+    assert log.arrival_s[1] + log.queue_s[1] == approx(start_s)

@@ -1,0 +1,83 @@
+"""Runs a case of vLLM's scheduler through the replica, and writes down its steps in the oracle's form."""
+
+import numpy as np
+
+from queuecast.hardware.engine import Engine
+from queuecast.policies.job import Job
+from queuecast.policies.ordering.fcfs import Fcfs
+from queuecast.sim.gaps import Gaps
+from queuecast.sim.replica import Replica
+from queuecast.sim.segments import Paths
+from queuecast.sim.sequence import Sequence
+from queuecast.traces.trace import Trace
+from tests.sim.factories import PlainTiming, pack
+
+
+def replay(case, leaps):
+    block = case["block_size"]
+    engine = Engine(
+        max_batched_tokens=case["max_batched_tokens"],
+        max_seqs=case["max_seqs"],
+        max_model_len=1 << 20,
+        block_size=block,
+        kv_blocks=case["kv_blocks"],
+        prefix_cache=case.get("prefix_cache", False),
+        async_scheduling=case.get("async", False),
+        by_priority=case.get("policy") == "priority",
+        watermark=case.get("watermark", 0.0),
+    )
+    requests = sorted(case["requests"], key=lambda r: r.get("step", 0))
+    named = [r.get("prefix_blocks", [])[: r["input_tokens"] // block] for r in requests]
+    trace = Trace(
+        "case",
+        np.array([r["input_tokens"] for r in requests]),
+        np.array([r["output_tokens"] for r in requests]),
+        prefixes=[pack(*ids) for ids in named],
+        block_tokens=block,
+    )
+    paths = Paths(trace, block)
+    replica = Replica(engine, PlainTiming(), Fcfs(), Gaps(), leaps=leaps)
+
+    def name(seq):
+        return requests[seq.job.id]["id"]
+
+    steps, arrived, finished, now_s = [], 0, 0, 0.0
+    while finished < len(requests):
+        while arrived < len(requests) and requests[arrived].get("step", 0) <= len(steps):
+            r = requests[arrived]
+            job = Job(arrived, float(arrived), r["input_tokens"], priority=r.get("priority", 0))
+            total = r["input_tokens"] + r["output_tokens"]
+            replica.add(
+                Sequence(job, r["input_tokens"], total, r.get("eos", False), paths.of(arrived)), now_s
+            )
+            arrived += 1
+        replica.begin_leap()
+        if not replica.leap.steps:
+            assert arrived < len(requests), "the replica went idle with requests unfinished"
+            steps.append({"scheduled": {}, "preempted": [], "finished": []})
+            continue
+        if arrived < len(requests):
+            replica.cut(min(replica.leap.steps, requests[arrived]["step"] - len(steps)))
+        decodes = {name(seq): 1 for seq in replica.running if seq.decoding}
+        first = decodes | {name(seq): tokens for seq, tokens in replica.chunks}
+        steps.append({"scheduled": first, "preempted": [name(s) for s in replica.victims], "finished": []})
+        steps += [
+            {"scheduled": decodes, "preempted": [], "finished": []} for _ in range(replica.leap.steps - 1)
+        ]
+        now_s = replica.wake_s
+        done = replica.end_leap()
+        if done:
+            steps[-1 - engine.async_scheduling]["finished"] = [name(seq) for seq in done]
+        finished += len(done)
+    assert replica.cache.free == replica.cache.usable
+    while not any(steps[-1].values()):
+        steps.pop()
+    return steps
+
+
+def assert_same_steps(case, expected, leaps):
+    steps = replay(case, leaps)
+    for number, (ours, vllms) in enumerate(zip(steps, expected, strict=False)):
+        assert ours == vllms, f"step {number} of {case}"
+        assert list(ours["scheduled"]) == list(vllms["scheduled"]), f"batch order in step {number} of {case}"
+    assert len(steps) == len(expected)
