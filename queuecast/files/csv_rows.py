@@ -46,6 +46,8 @@ def csv_batches(lines: Iterator[str], source: Source, expect: set[str], closing:
     line = header.lines + 1
     yield Batch([(name, []) for name in header.names], [])  # A table with no rows still has its columns.
     while some := list(islice(lines, BATCH_ROWS)):
+        if len(some) > 1 and not some[-1].endswith(("\n", "\r")):  # Only that line needs the slow way.
+            lines = iter([some.pop()])
         places: Sequence[int] = range(line, line + len(some))
         columns, end = _split_plain(some, header), line + len(some)
         if columns is None:
@@ -146,6 +148,8 @@ def _find_header(top: list[str], source: Source, expect: set[str]) -> _Header:
     """The row with most of the expected names or, failing that, the first row of words as wide as most."""
     best, best_score = None, (0, 0, 0)
     for separator in (each for each in SEPARATORS if each == "," or each in "".join(top)):
+        if separator == " " and best_score[0] > 1:
+            break
         rows = _top_rows(top, separator)
         widths = Counter(len(row.names) for row in rows)
         usual_width = max(widths, key=lambda width: (widths[width], width), default=0)

@@ -27,7 +27,7 @@ MAX_SPAN_NS = 3660 * DAY_NS
 
 _EPOCH_RANGE_S = (1e9, 4e9)  # The years 2001 to 2096.
 _FLOAT_IS_EXACT_NS = 1e15
-_ISO_LINES = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d{1,9}+)?+\n)*+", re.ASCII)
+_ISO_LINES = re.compile(r"(?:20..-..-..[ T]..:..:..(?:\.[0-9]{1,9}+)?+\n)*+")  # NumPy checks the rest.
 _UTC_SUFFIXES = ("+00:00\n", "Z\n")
 _A_TIME = "a time, such as 2024-05-12 18:15:46.68 or a number of seconds"
 
