@@ -26,4 +26,5 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:  # Such as `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    gc.freeze()  # Spares the interpreter a last search for cycles on its way out.
     return 0

@@ -5,12 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from queuecast.cli.flags import read_settings, takes_scenario_flags
+from queuecast.cli.flags import read_settings
 from queuecast.cli.options import Json, ScenarioFile
 from queuecast.cli.output import print_json, progress_bar
 
 
-@takes_scenario_flags
 def compare(
     scenario: ScenarioFile = None,
     /,

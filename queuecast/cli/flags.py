@@ -5,20 +5,19 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 from cyclopts import Group, Parameter
 
-from queuecast.cli.options import COLUMNS_HELP, parse_columns
+from queuecast.cli.options import COLUMNS_HELP, flag_name, parse_columns
 from queuecast.hardware.settings import EngineSettings
 from queuecast.scenario.scenario import Scenario
-
-F = TypeVar("F", bound=Callable[..., None])
 
 _SECTIONS = {"trace": "Traffic", "model": "Fleet", "policy": "Scheduling", "slo_ttft_ms": "Results"}
 """The headings of --help, by the first field under each."""
 _ENGINE = "Engine (by default, as vLLM would choose)"
+_METAVARS = {bool: "[true|false]", int: "N", float: "X"}
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -59,11 +58,16 @@ def _parts(annotation: Any) -> list[Any]:
 _FLAGS = _read_flags()
 
 
-def takes_scenario_flags(command: F) -> F:
-    """Show Cyclopts a text flag for each setting, in place of the command's `**flags`."""
+def with_scenario_flags(command: Callable[..., None], argv: list[str]) -> Callable[..., None]:
+    """The command with a text flag for each setting in place of its `**flags`.
+
+    Cyclopts takes over a millisecond for each, so it sees them all only if it has to list or suggest some.
+    """
     order = [*_SECTIONS.values(), _ENGINE]
     groups = {title: Group(title, sort_key=place) for place, title in enumerate(order)}
     own = list(inspect.signature(command).parameters.values())[:-1]
+    typed = {flag_name(word) for word in argv if word.startswith("-")}
+    complete = not typed <= {*_FLAGS, *(parameter.name for parameter in own)}
     added = [
         inspect.Parameter(
             name,
@@ -72,17 +76,23 @@ def takes_scenario_flags(command: F) -> F:
             annotation=Annotated[
                 str | None,
                 Parameter(
-                    help=flag.help + (" true or false." if bool in flag.kinds else ""),
+                    help=flag.help,
+                    metavar=next((text for kind, text in _METAVARS.items() if kind in flag.kinds), "TEXT"),
                     group=groups[flag.section],
                     allow_leading_hyphen=name == "vllm_args",
                 ),
             ],
         )
         for name, flag in _FLAGS.items()
+        if complete or name in typed
     ]
-    command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
-    return command
+
+    def flagged(*args: object, **kwargs: object) -> None:
+        command(*args, **kwargs)
+
+    flagged.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    flagged.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+    return flagged
 
 
 def spell_out_switches(argv: list[str]) -> list[str]:

@@ -24,3 +24,8 @@ def parse_columns(text: str | None) -> dict[str, str]:
             )
         columns[ours.strip()] = theirs.strip()
     return columns
+
+
+def flag_name(word: str) -> str:
+    """The parameter that a word such as `--max-seqs=8` sets."""
+    return word.removeprefix("--").partition("=")[0].replace("-", "_")

@@ -4,13 +4,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from queuecast.cli.flags import read_settings, takes_scenario_flags
+from queuecast.cli.flags import read_settings
 from queuecast.cli.options import Json, ScenarioFile
 from queuecast.cli.output import print_json, progress_bar
 from queuecast.scenario.load import load_scenario
 
 
-@takes_scenario_flags
 def simulate(
     scenario: ScenarioFile = None,
     /,

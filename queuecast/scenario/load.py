@@ -10,7 +10,7 @@ import msgspec
 from queuecast.files.documents import check_version, convert, read_toml
 from queuecast.scenario.scenario import FORMAT_VERSION, Scenario
 
-Source = Scenario | str | PathLike[str] | None
+Source = str | PathLike[str] | None
 
 _DISPLACED = {
     "trace": ("synthetic",),
@@ -25,10 +25,7 @@ _DISPLACED = {
 
 def load_scenario(source: Source, settings: Mapping[str, object]) -> Scenario:
     """Every way in ends here, so a Scenario that the simulator gets has been checked."""
-    if source is None:
-        fields = {}
-    else:
-        fields = _plain(source if isinstance(source, Scenario) else _read(Path(source)))
+    fields = {} if source is None else _plain(_read(Path(source)))
     for name, value in settings.items():
         if value is not None:
             for displaced in _DISPLACED.get(name, ()):

@@ -1,37 +1,33 @@
-"""SimPy's event loop, with alarms at absolute times."""
+"""Alarms on SimPy's event loop."""
 
 from collections.abc import Callable
 from heapq import heappush
 
 from simpy import Environment, Event
 
-Callback = Callable[[Event], None]
-
 
 class Alarm(Event):
-    """A timeout that can be called off, as the end of a leap often is. Interrupting a process costs far more."""
+    """A timeout that can be set again once it has gone off, and called off, as the end of a leap often is.
+
+    Interrupting a SimPy process costs several times as much. And SimPy's own `schedule` takes a delay, which
+    added to the present rounds differently for each present: so an alarm goes straight into the event queue.
+    """
 
     _ok = True
     _value = None
 
-    def __init__(self, clock: "Clock", callback: Callback) -> None:
-        self.env = clock
-        self.callbacks = [callback]
+    def __init__(self, env: Environment, rank: int, callback: Callable[[Event], None]) -> None:
+        """Alarms for the same time go off by rank, lowest first."""
+        self.env = env
+        self._rank = rank
+        self._ring = [callback]
 
-    def cancel(self) -> None:
+    def set(self, time_s: float) -> None:
+        env = self.env
+        self.callbacks = self._ring
+        heappush(env._queue, (time_s, self._rank, next(env._eid), self))  # type: ignore[misc]
+
+    def replaced(self) -> "Alarm":
+        """Call this alarm off, and return one like it that is not set."""
         self.callbacks = []
-
-
-class Clock(Environment):
-    @property
-    def pending(self) -> bool:
-        return bool(self._queue)
-
-    def call_at(self, time_s: float, rank: int, callback: Callback) -> Alarm:
-        """Alarms at one time go off by rank, lowest first.
-
-        SimPy's own `schedule` takes a delay, and adding that to the present rounds differently for each present.
-        """
-        alarm = Alarm(self, callback)
-        heappush(self._queue, (time_s, rank, next(self._eid), alarm))  # type: ignore[misc]
-        return alarm
+        return Alarm(self.env, self._rank, self._ring[0])

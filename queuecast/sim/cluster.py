@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count, repeat
 from math import inf
 
-from simpy import Event
+from simpy import Environment, Event
 
 from queuecast.hardware.engine import Engine
 from queuecast.hardware.timing import Timing
@@ -13,7 +13,7 @@ from queuecast.policies.job import Job
 from queuecast.policies.ordering.fcfs import Fcfs
 from queuecast.policies.protocols import Ordering, Predictor, Router
 from queuecast.sched.dispatcher import Dispatcher
-from queuecast.sim.clock import Alarm, Clock
+from queuecast.sim.clock import Alarm
 from queuecast.sim.gaps import Gaps
 from queuecast.sim.leap import TOLERANCE_S
 from queuecast.sim.ledger import Ledger, duration_s
@@ -62,25 +62,24 @@ def run_cluster(trace: Trace, setup: Setup) -> Outcome:
 class _Server:
     """Keeps an alarm set for a replica's next wake."""
 
-    __slots__ = ("_alarm", "_clock", "_finish", "_index", "replica")
+    __slots__ = ("_alarm", "_finish", "_index", "replica")
 
     def __init__(
-        self, index: int, replica: Replica, clock: Clock, finish: Callable[[Sequence, int, float], None]
+        self, index: int, replica: Replica, clock: Environment, finish: Callable[[Sequence, int, float], None]
     ) -> None:
         self.replica = replica
         self._index = index
-        self._clock = clock
         self._finish = finish
-        self._alarm: Alarm | None = None
+        self._alarm = Alarm(clock, index, self._wake)
 
     def add(self, seq: Sequence, now_s: float) -> None:
         replica = self.replica
         planned_s = replica.wake_s
         replica.add(seq, now_s)
         if replica.wake_s < planned_s:
-            if self._alarm is not None:
-                self._alarm.cancel()
-            self._alarm = self._clock.call_at(replica.wake_s + TOLERANCE_S, self._index, self._wake)
+            if planned_s < inf:
+                self._alarm = self._alarm.replaced()
+            self._alarm.set(replica.wake_s + TOLERANCE_S)
 
     def _wake(self, _: Event) -> None:
         replica = self.replica
@@ -88,14 +87,15 @@ class _Server:
             self._finish(seq, self._index, replica.wake_s)
         replica.begin_leap()
         if replica.wake_s < inf:
-            self._alarm = self._clock.call_at(replica.wake_s + TOLERANCE_S, self._index, self._wake)
+            self._alarm.set(replica.wake_s + TOLERANCE_S)
 
 
 class _Cluster:
     def __init__(self, trace: Trace, setup: Setup) -> None:
         self._trace = trace
         self._clients = setup.clients
-        self._clock = Clock()
+        self._clock = Environment()
+        self._arrival = Alarm(self._clock, _ARRIVAL_RANK, self._arrive)
         self._gaps = Gaps()
         self._ledger = Ledger(trace, predicted=setup.predictor is not None)
         self._jobs = _jobs(trace)
@@ -153,7 +153,7 @@ class _Cluster:
     def _await_arrival(self) -> None:
         self._arriving = next(self._jobs, None)
         if self._arriving is not None:
-            self._clock.call_at(self._arriving.arrival_s, _ARRIVAL_RANK, self._arrive)
+            self._arrival.set(self._arriving.arrival_s)
 
     def _arrive(self, _: Event) -> None:
         assert self._arriving is not None

@@ -11,11 +11,13 @@ class Decoders:
     """Every member gains one token a step, so all that changes with a step is `step` itself."""
 
     __slots__ = (
+        "_batch_s",
         "_block",
         "_context_s",
         "_growth",
         "_growth_per_block",
         "_offsets",
+        "_timing",
         "_unit",
         "count",
         "leaving",
@@ -31,6 +33,8 @@ class Decoders:
         self._block = engine.block_size
         self._unit = engine.full_groups
         self._context_s = timing.context_s
+        self._timing = timing
+        self._batch_s: dict[int, float] = {}
         self._offsets = 0
         self._growth = [0] * engine.block_size  # Pages that step s takes, at s modulo the block size.
         self._growth_per_block = 0
@@ -59,9 +63,13 @@ class Decoders:
         """What the members' contexts cost in the next step."""
         return self._context_s * (self.count * self.step + self._offsets)
 
-    def slope_s(self) -> float:
-        """How much longer each step takes than the one before."""
-        return self._context_s * self.count
+    def series_s(self) -> tuple[float, float]:
+        """The time of the next step if it only decodes, and how much longer each one after it takes."""
+        count = self.count
+        batch_s = self._batch_s.get(count) or self._batch_s.setdefault(
+            count, self._timing.batch_s(count, 0, 0)
+        )
+        return batch_s + self._context_s * (count * self.step + self._offsets), self._context_s * count
 
     def pages(self, steps: int) -> int:
         """The new pages that the members need in the next so many steps."""
@@ -119,14 +127,11 @@ class WindowedDecoders(Decoders):
             heappush(self._fills, (self._window - seq.offset, seq.admission, seq))
 
     def attention_s(self) -> float:
-        self._settle()
-        filling = len(self._filling)
-        tokens = filling * self.step + self._filling_offsets + (self.count - filling) * self._window
-        return super().attention_s() + self._window_s * tokens
+        return super().attention_s() + self._windows_s()
 
-    def slope_s(self) -> float:
-        self._settle()
-        return super().slope_s() + self._window_s * len(self._filling)
+    def series_s(self) -> tuple[float, float]:
+        step_s, slope_s = super().series_s()
+        return step_s + self._windows_s(), slope_s + self._window_s * len(self._filling)
 
     def pages(self, steps: int) -> int:
         self._settle()
@@ -136,6 +141,13 @@ class WindowedDecoders(Decoders):
         self._settle()
         steps = super().steady_steps(free_pages)
         return min(steps, self._fills[0][0] - self.step) if self._fills else steps
+
+    def _windows_s(self) -> float:
+        self._settle()
+        filling = len(self._filling)
+        return self._window_s * (
+            filling * self.step + self._filling_offsets + (self.count - filling) * self._window
+        )
 
     def _settle(self) -> None:
         while self._fills and self._fills[0][0] <= self.step:

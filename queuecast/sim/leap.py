@@ -13,7 +13,7 @@ class Leap:
     scheduled, when the batch *before* its own is done. That is `lag`. A replica has one Leap and fills it anew.
     """
 
-    __slots__ = ("decode_s", "first_s", "lag", "slope_s", "start_s", "steps")
+    __slots__ = ("decode_s", "done_s", "first_s", "lag", "slope_s", "start_s", "steps")
 
     def __init__(self, lag: int) -> None:
         self.lag = lag
@@ -25,13 +25,18 @@ class Leap:
         self.decode_s = 0.0
         """The time of the second batch."""
         self.slope_s = 0.0
+        self.done_s = 0.0
+        """When the GPU is through with the last batch."""
 
-    def done_s(self, batches: int) -> float:
-        """When the GPU is through with so many of the batches."""
-        if not batches:
-            return self.start_s
-        decodes = batches - 1
-        return self.start_s + self.first_s + decodes * (self.decode_s + self.slope_s * (decodes - 1) * 0.5)
+    def cut(self, steps: int) -> float:
+        """Make the leap so many steps long, and return when the last of them ends."""
+        self.steps = steps
+        if steps == 1:
+            self.done_s = self.start_s + self.first_s
+            return self.start_s if self.lag else self.done_s
+        last_s = self.decode_s + self.slope_s * (steps - 2)
+        self.done_s = done_s = self.start_s + self.first_s + (self.decode_s + last_s) * 0.5 * (steps - 1)
+        return done_s - last_s if self.lag else done_s
 
     def steps_until(self, time_s: float) -> int:
         """The steps that are taken before something that comes at this time can be scheduled."""

@@ -1,8 +1,8 @@
 """Writes down how each request ends."""
 
-from array import array
 from dataclasses import replace
 from math import nan
+from struct import Struct
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from queuecast.traces.log import OK, REJECTED, RequestLog
 from queuecast.traces.trace import Trace
 
 _FIELDS = 9
+_ROW = Struct(f"{_FIELDS}d").pack
 
 
 class Ledger:
@@ -20,26 +21,24 @@ class Ledger:
     def __init__(self, trace: Trace, *, predicted: bool) -> None:
         self._trace = trace
         self._predicted = predicted
-        self._rows = array("d")
+        self._rows = bytearray()
 
     def complete(self, seq: Sequence, replica: int, now_s: float) -> None:
         job = seq.job
-        self._rows.fromlist(
-            [
-                job.id,
-                OK,
-                job.arrival_s,
-                job.predicted_tokens,
-                seq.start_s,
-                seq.first_token_s,
-                now_s,
-                replica,
-                seq.cached_tokens,
-            ]
+        self._rows += _ROW(
+            job.id,
+            OK,
+            job.arrival_s,
+            job.predicted_tokens,
+            seq.start_s,
+            seq.first_token_s,
+            now_s,
+            replica,
+            seq.cached_tokens,
         )
 
     def reject(self, job: Job) -> None:
-        self._rows.fromlist([job.id, REJECTED, job.arrival_s, nan, nan, nan, nan, -1, 0])
+        self._rows += _ROW(job.id, REJECTED, job.arrival_s, nan, nan, nan, nan, -1, 0)
 
     def log(self) -> RequestLog:
         rows = np.frombuffer(self._rows).reshape(-1, _FIELDS)

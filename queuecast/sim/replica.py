@@ -54,7 +54,6 @@ class Replica:
         self._draining: list[Sequence] = []  # Async: out of the batch, with the last token still on the GPU.
         self._admissions = 0
         self._first_decodes = 0
-        self._gpu_free_s = 0.0
 
     def add(self, seq: Sequence, now_s: float) -> None:
         """Take a request. It reaches the scheduler after the front end's delay, and in its turn."""
@@ -64,14 +63,8 @@ class Replica:
         elif self.wake_s == inf:
             self.wake_s = ready_s
         elif self.leap.steps > 1:
-            self.cut(self.leap.steps_until(ready_s))
+            self.wake_s = self.leap.cut(self.leap.steps_until(ready_s))
         self._incoming.append((ready_s, seq))
-
-    def cut(self, steps: int) -> None:
-        """End the leap after so many steps."""
-        leap = self.leap
-        leap.steps = steps
-        self.wake_s = leap.done_s(steps - leap.lag)
 
     def gauges(self, now_s: float) -> tuple[int, int, float]:
         """Requests running, requests waiting and the share of the KV cache in use, without cutting the leap."""
@@ -92,16 +85,26 @@ class Replica:
             self.wake_s = incoming[0][0] if incoming else inf
             return
 
-        steady = self._schedule(now_s)
-        self._run(now_s)
+        leap.start_s = now_s if now_s > leap.done_s else leap.done_s
+        steady = not (self.waiting or self._draining or self._prefilling)
+        if steady and (steps := decoders.steady_steps(self.cache.free)):  # Nothing to decide.
+            self._first_decodes = decoders.count
+            leap.first_s, leap.slope_s = decoders.series_s()
+            leap.decode_s = leap.first_s + leap.slope_s
+            self.chunks, self.victims = [], []
+            if pages := decoders.pages(1):
+                self.cache.allocate(pages)
+            decoders.step += 1
+        else:
+            steady = self._schedule(now_s)
+            self._run()
+            steps = 1
+            if steady and not self._draining:
+                steps += decoders.steady_steps(self.cache.free)
+                leap.decode_s, leap.slope_s = decoders.series_s()
 
-        leap.steps = 1
-        if steady and self._leaps and not self._draining:
-            leap.steps += decoders.steady_steps(self.cache.free)
-        if leap.steps > 1:
-            leap.decode_s = self._timing.batch_s(decoders.count, 0, 0) + decoders.attention_s()
-            leap.slope_s = decoders.slope_s()
-        self.cut(leap.steps_until(incoming[0][0]) if incoming else leap.steps)
+        leap.steps = steps if self._leaps else 1
+        self.wake_s = leap.cut(leap.steps_until(incoming[0][0]) if incoming else leap.steps)
 
     def end_leap(self) -> list[Sequence]:
         """Take the leap's steps and deliver their tokens. Returns the sequences that finish, in batch order."""
@@ -111,7 +114,6 @@ class Replica:
         if leap.steps > 1:
             cache.allocate(decoders.pages(leap.steps - 1))
             decoders.step += leap.steps - 1
-        self._gpu_free_s = leap.done_s(leap.steps)
 
         finished, self._draining = self._draining, []
         later_decodes, unseen = decoders.count, 0
@@ -136,9 +138,7 @@ class Replica:
     def _schedule(self, now_s: float) -> bool:
         """Decide one step. Returns whether the steps after it would only decode."""
         decoders, cache = self.decoders, self.cache
-        self.chunks = []
-        if self.victims:
-            self.victims = []
+        self.chunks, self.victims = [], []
         pages = decoders.pages(1)
         if pages > cache.free:
             self._grow_one_by_one()
@@ -165,7 +165,8 @@ class Replica:
         while self.waiting and len(running) < engine.max_seqs:
             seq = self._resuming[-1] if self._resuming else self._queue.peek()
             hits, shared_pages = cache.look_up(seq) if seq.path else ([], 0)
-            if cache.pages_for(seq.known) - shared_pages + (self._watermark if running else 0) > cache.free:
+            pages = cache.pages_for(seq.known)
+            if pages - shared_pages + (self._watermark if running else 0) > cache.free:
                 break
             computed = hits[-1].end * engine.block_size if hits else 0
             tokens = seq.known - computed
@@ -173,7 +174,7 @@ class Replica:
                 if not (budget and engine.chunked_prefill):
                     held_up = True
                     break
-                tokens = budget
+                tokens, pages = budget, cache.pages_for(computed + budget)
 
             (self._resuming or self._queue).pop()
             self.waiting -= 1
@@ -183,8 +184,7 @@ class Replica:
             if seq.start_s < 0:
                 seq.start_s, seq.cached_tokens = now_s, computed
                 admitted += 1
-            hit_pages = cache.hold(seq, hits) if hits else 0
-            cache.allocate(cache.pages_for(computed + tokens) - hit_pages)
+            cache.allocate(pages - cache.hold(seq, hits) if hits else pages)
             self._add_chunk(seq, tokens)
             budget -= tokens
         if self.waiting or (self._prefilling is not None and admitted > 1):
@@ -200,7 +200,7 @@ class Replica:
             if seq.path:
                 self.cache.publish(seq, seq.known)
 
-    def _run(self, now_s: float) -> None:
+    def _run(self) -> None:
         """Put the step's batch on the GPU. Prefills that it completes sample a token and join the decoders."""
         decoders, timing, leap = self.decoders, self._timing, self.leap
         self._first_decodes = decodes = decoders.count
@@ -210,7 +210,6 @@ class Replica:
             chunk_tokens += tokens
         if decodes or chunk_tokens:
             step_s += timing.batch_s(decodes, len(self.chunks), chunk_tokens)
-        leap.start_s = now_s if now_s > self._gpu_free_s else self._gpu_free_s
         leap.first_s = step_s
 
         decoders.step += 1
@@ -237,10 +236,8 @@ class Replica:
         cache = self.cache
         pages = cache.pages_for(computed + tokens) - cache.pages_for(computed)
         while pages > cache.free:
-            if self.engine.by_priority:
-                victim = max(self.running, key=_priority_order)
-            else:
-                victim = next(reversed(self.running))
+            running = self.running
+            victim = max(running, key=_priority_order) if self.engine.by_priority else next(reversed(running))
             self._preempt(victim, served=victim.decoding and victim.admission < seq.admission)
             if victim is seq:
                 return False
@@ -260,7 +257,7 @@ class Replica:
                 self.decoders.remove(seq)
             held = seq.computed + served
             cached = max(held - self.leap.lag, seq.known)
-            seq.known, seq.stalled_s = seq.computed + 1, self._gpu_free_s
+            seq.known, seq.stalled_s = seq.computed + 1, self.leap.done_s
         self.cache.suspend(seq, held, cached)
 
         if seq.known == seq.total:

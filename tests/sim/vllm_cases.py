@@ -57,7 +57,7 @@ def replay(case, leaps):
             steps.append({"scheduled": {}, "preempted": [], "finished": []})
             continue
         if arrived < len(requests):
-            replica.cut(min(replica.leap.steps, requests[arrived]["step"] - len(steps)))
+            replica.wake_s = replica.leap.cut(min(replica.leap.steps, requests[arrived]["step"] - len(steps)))
         decodes = {name(seq): 1 for seq in replica.running if seq.decoding}
         first = decodes | {name(seq): tokens for seq, tokens in replica.chunks}
         steps.append({"scheduled": first, "preempted": [name(s) for s in replica.victims], "finished": []})
