@@ -1,0 +1,34 @@
+def test_the_built_in_workload_is_loaded_enough_for_policies_to_differ_but_is_stable(cli):
+    fcfs, sjf, aging = runs = cli("compare", "--json")["runs"]
+    assert [run["settings"]["policy"] for run in runs] == ["fcfs", "sjf", "aging"]
+    assert all(run["queue_formed"] and not run["queue_grows"] for run in runs)
+    assert sjf["e2e_s"]["p50"] < aging["e2e_s"]["p50"] < 0.9 * fcfs["e2e_s"]["p50"]
+    assert sjf["long"]["e2e_s"]["p99"] > aging["long"]["e2e_s"]["p99"] > fcfs["long"]["e2e_s"]["p99"]
+
+
+def test_lists_sweep_in_the_order_typed(cli):
+    runs = cli("compare", "--requests", 20, "--replicas", "2,1", "--prefix-cache", "false,true", "--json")[
+        "runs"
+    ]
+    swept = [(run["settings"]["replicas"], run["settings"]["prefix_cache"]) for run in runs]
+    assert swept == [(2, False), (2, True), (1, False), (1, True)]
+
+
+def test_none_in_a_list_leaves_a_setting_unset(cli):
+    runs = cli("compare", "--requests", 20, "--max-in-flight", "none,4", "--json")["runs"]
+    assert [run["policy_orders"] for run in runs] == ["engine", "dispatcher"]
+
+
+def test_a_run_of_a_sweep_equals_the_same_run_alone(cli):
+    swept = cli("compare", "--requests", 300, "--policy", "fcfs,sjf", "--json")["runs"][1]
+    assert swept == cli("simulate", "--requests", 300, "--policy", "sjf", "--json")
+
+
+def test_the_table_names_each_run_and_each_gets_a_log(cli, tmp_path):
+    text = cli("compare", "--requests", 30, "--gpu", "L4,H100", "--requests-out", tmp_path / "log.csv")
+    assert "H100 against L4" in text
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["log-1.csv", "log-2.csv"]
+
+
+def test_a_bad_value_anywhere_in_a_list_stops_the_sweep_before_it_starts(cli):
+    assert "Did you mean aging" in cli("compare", "--requests", 10**7, "--policy", "fcfs,agign", fails=True)
