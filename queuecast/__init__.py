@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from queuecast.files.errors import InputError
     from queuecast.policies.job import Job
+    from queuecast.sched.bench.api import bench
     from queuecast.sim.api import compare, simulate
     from queuecast.sim.result import Result
     from queuecast.traces.api import trace_from_metrics, trace_info
 
-__all__ = ["InputError", "Job", "Result", "compare", "simulate", "trace_from_metrics", "trace_info"]
+__all__ = ["InputError", "Job", "Result", "bench", "compare", "simulate", "trace_from_metrics", "trace_info"]
 
 _HOMES = {
     "InputError": "files.errors",
     "Job": "policies.job",
     "Result": "sim.result",
+    "bench": "sched.bench.api",
     "compare": "sim.api",
     "simulate": "sim.api",
     "trace_from_metrics": "traces.api",

@@ -11,6 +11,7 @@ from queuecast.files.errors import InputError
 _COMMANDS = {
     "simulate": ("simulate:simulate", "Simulate one deployment on some traffic."),
     "compare": ("compare:compare", "Simulate several policies or fleets, side by side."),
+    "bench": ("bench:bench", "Measure a real server, with a trace or a calibration sweep."),
     "trace": ("trace:app", "Describe a trace, or make one from vLLM's metrics."),
 }
 _TAKE_SCENARIOS = ("simulate", "compare")
