@@ -1,15 +1,12 @@
 """One use of a server: ask what it is, warm it up, send each stage and save it as it ends."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
 
 import numpy as np
 
-from queuecast.files.errors import InputError
 from queuecast.sched.bench import folder
 from queuecast.sched.bench.dialect import Dialect, find_dialect
 from queuecast.sched.bench.endpoint import Endpoint, connect

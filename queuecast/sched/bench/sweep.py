@@ -80,10 +80,12 @@ class Sweep:
         self._step_s = short.e2e_s / LEAST_OUTPUT_TOKENS
         tokens, ttft_s = SHORT_TOKENS, 0.0
         longest = min(self._context_tokens - 1, MOST_INPUT_TOKENS)
-        while tokens < longest and ttft_s < self._budget_s / 200:
+        # Far enough that the tokens, and not the fixed cost of a step, set the time.
+        enough_s = min(max(self._budget_s / 200, 3 * short.ttft_s), self._budget_s / 80)
+        while tokens < longest and ttft_s < enough_s:
             tokens = min(4 * tokens, longest)
             ttft_s = _served(await self._rehearse(_alike("warm-up", 1, 1, tokens, 1)))[0].ttft_s
-        self._sequence_s = self._input_token_s = max(ttft_s - short.ttft_s, ttft_s / 2) / tokens
+        self._sequence_s = self._input_token_s = max(ttft_s - short.ttft_s, ttft_s / 4) / tokens
 
         allowed_s = self._allow(_WARM_BATCH)
         clients = min(self._most_clients, self._room_for(SHORT_TOKENS + 2 * LEAST_OUTPUT_TOKENS))
@@ -109,8 +111,10 @@ class Sweep:
     async def _prefill(self) -> None:
         """TTFT by length: the front end is its constant, matrices its slope and attention its curve."""
         allowed_s = self._allow(_PREFILL)
-        longest = self._input_tokens(allowed_s / 5, 2)  # A ladder of halves is twice its top, and goes twice.
-        ladder = [longest >> halvings for halvings in range(12) if longest >> halvings >= SHORT_TOKENS]
+        longest = self._input_tokens(allowed_s / 5, 2)  # The ladder is near twice its top, and goes twice.
+        ladder = [
+            tokens for part in (1, 2, 4, 16, 64, 256, 1024) if (tokens := longest // part) >= SHORT_TOKENS
+        ]
         served = await self._closed("prefill", 1, ladder * 6, [2] * len(ladder) * 6, allowed_s)
         if served and served[0].status == OK:
             self._input_token_s = served[0].ttft_s / longest
