@@ -1,5 +1,6 @@
 """The way to a server: its address, its key, and connections that limit nothing."""
 
+import asyncio
 import os
 import re
 from collections.abc import AsyncIterator
@@ -9,6 +10,7 @@ from time import perf_counter
 from types import SimpleNamespace
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from queuecast.files.errors import InputError
@@ -20,6 +22,7 @@ KEEP_ALIVE_S = 2.0
 """Well under the 5 s after which vLLM closes an idle connection, so that no request meets a closing one."""
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
+JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,10 @@ class Endpoint:
             if status == 200:
                 return body
         return b""
+
+    async def open_connections(self, count: int) -> None:
+        """So that requests which are due together go out together."""
+        await asyncio.gather(*(self.page("/v1/models") for _ in range(count)))
 
     def quoted(self, text: str) -> str:
         """A server's words on one short line. Some repeat the key that they were sent."""

@@ -8,7 +8,7 @@ from time import perf_counter
 import aiohttp
 import msgspec
 
-from queuecast.sched.bench.endpoint import NETWORK_ERRORS, Endpoint
+from queuecast.sched.bench.endpoint import JSON_ERRORS, NETWORK_ERRORS, Endpoint
 from queuecast.traces.status import ABORTED, FAILED, OK, REJECTED
 
 _REFUSALS = (400, 413, 422, 429, 503)
@@ -139,7 +139,7 @@ async def _read_stream(response: aiohttp.ClientResponse, exchange: Exchange) -> 
 def _take(event: bytes, now_s: float, exchange: Exchange) -> None:
     try:
         chunk = _decode_chunk(event)
-    except ValueError:
+    except JSON_ERRORS:
         raise _BadStreamError("the stream is not in OpenAI's format") from None
     if chunk.error:
         raise _BadStreamError(_error_words(event))
@@ -163,7 +163,7 @@ def _take(event: bytes, now_s: float, exchange: Exchange) -> None:
 def _error_words(body: bytes) -> str:
     try:
         said = msgspec.json.decode(body)
-    except (ValueError, RecursionError):
+    except JSON_ERRORS:
         return "" if body.lstrip().startswith(b"<") else body.decode(errors="replace")
     for key in "error", "detail", "message":
         if isinstance(said, dict):

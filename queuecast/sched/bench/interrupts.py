@@ -13,7 +13,7 @@ _POLL_S = 0.1
 
 def run_until_signal(work: Coroutine[None, None, None]) -> bool:
     """Whether a signal cut it short. It has a thread of its own, since a notebook's already has a loop."""
-    loop = asyncio.new_event_loop()
+    loop = _new_loop()
     task = loop.create_task(work)
 
     def run() -> None:
@@ -28,6 +28,14 @@ def run_until_signal(work: Coroutine[None, None, None]) -> bool:
             loop.call_soon_threadsafe(task.cancel)
         finished.result()
     return bool(caught)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
 
 
 @contextmanager

@@ -49,6 +49,7 @@ class Load:
 
     async def run(self, on_tick: Callable[["Load"], None]) -> None:
         self._prepare()
+        await self._endpoint.open_connections(min(self.stage.clients or 1, len(self.stage.trace)))
         ticker = asyncio.create_task(self._tick(on_tick))
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -68,7 +69,9 @@ class Load:
             if arrival_s > self.stage.send_for_s or self.gave_up:
                 return
             body, due_s = self._body(row), start_s + arrival_s
-            await asyncio.sleep(due_s - perf_counter())
+            await asyncio.sleep(0)  # Behind or not, let the last request go out.
+            while (early_s := due_s - perf_counter()) > 0:  # uvloop's timers may fire early.
+                await asyncio.sleep(early_s)
             tasks.create_task(self._send(body, due_s))
 
     async def _be_client(self, rows: Iterator[int], start_s: float) -> None:

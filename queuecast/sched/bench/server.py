@@ -12,7 +12,7 @@ from queuecast.files.errors import InputError
 from queuecast.hardware.settings import EngineSettings
 from queuecast.hardware.vllm_args import parse_vllm_args
 from queuecast.sched.bench.dialect import refused_key
-from queuecast.sched.bench.endpoint import NETWORK_ERRORS, Endpoint
+from queuecast.sched.bench.endpoint import JSON_ERRORS, NETWORK_ERRORS, Endpoint
 
 _CACHE_FLAGS = {
     "block_size": "block-size",
@@ -75,7 +75,7 @@ async def describe(endpoint: Endpoint, served_model: str | None, model: str | No
     fields: dict[str, object] = {}
     if caches or chosen.owned_by == "vllm":
         flags += await _config_flags(endpoint)
-        with suppress(ValueError):
+        with suppress(*JSON_ERRORS):
             fields["vllm_version"] = msgspec.json.decode(
                 await endpoint.page("/version"), type=_Version
             ).version
@@ -103,7 +103,7 @@ async def _models(endpoint: Endpoint) -> list[_Model]:
         raise refused_key(endpoint)
     if status >= 500:
         raise InputError(f"{endpoint.root} answers HTTP {status}. Try again when the server is ready.")
-    with suppress(ValueError):
+    with suppress(*JSON_ERRORS):
         return msgspec.json.decode(body, type=_Models).data
     return []
 
@@ -140,7 +140,7 @@ async def _config_flags(endpoint: Endpoint) -> list[str]:
         config = msgspec.json.decode(
             await endpoint.page("/server_info?config_format=json"), type=_Info
         ).vllm_config
-    except ValueError:
+    except JSON_ERRORS:
         return []
     flags = ["--speculative-config"] if config.get("speculative_config") else []
     for section, keys in _CONFIG_FLAGS.items():

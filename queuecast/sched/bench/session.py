@@ -64,6 +64,8 @@ class Session:
             server = await describe(self._endpoint, order.served_model, order.told.model)
             self.setup = combine(server, order.told, self.notes)
             folder.create(order.out)
+            if self._progress:
+                self._progress("first contact", 0, 1)
             self.dialect = await find_dialect(self._endpoint, server.served_model)
             if self.dialect.form != "token ids":
                 self.notes.append(
