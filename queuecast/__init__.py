@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from queuecast.calibrate.api import calibrate, validate
     from queuecast.files.errors import InputError
     from queuecast.policies.job import Job
     from queuecast.sched.bench.api import bench
@@ -14,17 +15,30 @@ if TYPE_CHECKING:
     from queuecast.sim.result import Result
     from queuecast.traces.api import trace_from_metrics, trace_info
 
-__all__ = ["InputError", "Job", "Result", "bench", "compare", "simulate", "trace_from_metrics", "trace_info"]
+__all__ = [
+    "InputError",
+    "Job",
+    "Result",
+    "bench",
+    "calibrate",
+    "compare",
+    "simulate",
+    "trace_from_metrics",
+    "trace_info",
+    "validate",
+]
 
 _HOMES = {
     "InputError": "files.errors",
     "Job": "policies.job",
     "Result": "sim.result",
     "bench": "sched.bench.api",
+    "calibrate": "calibrate.api",
     "compare": "sim.api",
     "simulate": "sim.api",
     "trace_from_metrics": "traces.api",
     "trace_info": "traces.api",
+    "validate": "calibrate.api",
 }
 
 if not TYPE_CHECKING:

@@ -12,6 +12,8 @@ _COMMANDS = {
     "simulate": ("simulate:simulate", "Simulate one deployment on some traffic."),
     "compare": ("compare:compare", "Simulate several policies or fleets, side by side."),
     "bench": ("bench:bench", "Measure a real server, with a trace or a calibration sweep."),
+    "calibrate": ("calibrate:calibrate", "Fit a profile to measured runs, and report its error."),
+    "validate": ("validate:validate", "Replay measured runs, and print predicted beside measured."),
     "trace": ("trace:app", "Describe a trace, or make one from vLLM's metrics."),
 }
 _TAKE_SCENARIOS = ("simulate", "compare")

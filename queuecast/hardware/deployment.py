@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from queuecast.files.errors import InputError
+from queuecast.hardware.efficiencies import Efficiencies
 from queuecast.hardware.engine import Engine
 from queuecast.hardware.gpus import Gpu
 from queuecast.hardware.memory import GIB, free_bytes, kv_groups
 from queuecast.hardware.options import LATEST, V1_ENGINE, Options, fill_in, given
+from queuecast.hardware.profile import Errors, Profile, Where
+from queuecast.hardware.profile_file import shipped_profile
 from queuecast.hardware.settings import EngineSettings
 from queuecast.hardware.shape import Format, KvDtype, Model, WeightDtype, usual_format
 from queuecast.hardware.shard import Shard
-from queuecast.hardware.step_time import Efficiencies, StepTime
+from queuecast.hardware.step_time import StepTime
 from queuecast.hardware.timing import Timing
+from queuecast.hardware.trust import judge
 
 _GPUS_PER_NODE = 8
-_DATASHEET_TRUST = (
-    "Timings come from the GPU's datasheet and typical efficiencies, and their error has not been measured. "
-    "Use them to compare options, and measure before you buy."
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +37,14 @@ class Deployment:
     """What the timings rest on."""
     trust: str
     """How far to trust them, in plain words."""
+    errors: Errors | None
+    """The same in figures, where they were measured."""
     warnings: tuple[str, ...]
     shard: Shard
+    options: Options
+
+    def timing_with(self, efficiencies: Efficiencies) -> Timing:
+        return _timing(self.shard, self.options, efficiencies)
 
     def step_s(self, contexts: Sequence[int] = (), chunks: Sequence[tuple[int, int]] = ()) -> float:
         """A step that decodes after each of `contexts`, and computes `chunks` of (computed, tokens)."""
@@ -55,9 +61,13 @@ class Deployment:
 
 
 def deploy(
-    model: Model, gpu_name: str, gpu: Gpu, settings: EngineSettings, efficiencies: Efficiencies | None = None
+    model: Model, gpu_name: str, gpu: Gpu, settings: EngineSettings, profile: Profile | None = None
 ) -> Deployment:
-    """Raises InputError where vLLM would not start, unless a shorter --max-model-len would mend it."""
+    """Timed by the profile, or else by the shipped one.
+
+    Raises InputError where vLLM would not start, unless a shorter --max-model-len would mend it.
+    """
+    profile = profile or shipped_profile()
     tp = given(settings.tp, 1)
     if tp not in (splits := _splits(model)):
         raise InputError(
@@ -68,13 +78,15 @@ def deploy(
     stored = _format(model, settings.weight_dtype)
     unquantised: KvDtype = "fp32" if stored.dtype == "fp32" else "fp16" if stored.dtype == "fp16" else "bf16"
     shard = Shard(model, gpu, tp, stored, settings.kv_dtype or model.kv_dtype or unquantised)
+    where = Where(gpu=gpu_name, model=profile.name_of(model), weight_dtype=stored.dtype, tp=tp)
+    verdict = judge(profile, where, options.release)
     groups = kv_groups(model)
     engine = Engine(
         max_batched_tokens=options.max_batched_tokens,
         max_seqs=options.max_seqs,
         max_model_len=options.max_model_len,
         block_size=options.block_size,
-        kv_blocks=_kv_blocks(shard, gpu_name, settings, options),
+        kv_blocks=_kv_blocks(shard, gpu_name, settings, options, verdict.kv_scale),
         prefix_cache=given(settings.prefix_cache, True),
         async_scheduling=options.async_scheduling,
         by_priority=settings.scheduling_policy == "priority",
@@ -84,12 +96,6 @@ def deploy(
         window_tokens=model.window_tokens,
         chunked_prefill=options.chunked_prefill,
     )
-    timing = StepTime(
-        shard,
-        efficiencies or Efficiencies(),
-        overlapped=options.async_scheduling,
-        eager=bool(settings.enforce_eager),
-    )
     return Deployment(
         model=model,
         gpu_name=gpu_name,
@@ -98,14 +104,22 @@ def deploy(
         weight_dtype=stored.dtype,
         kv_dtype=shard.kv_dtype,
         engine=engine,
-        timing=timing,
-        basis="datasheet",
-        trust=_DATASHEET_TRUST,
+        timing=_timing(shard, options, profile.efficiencies_at(where)),
+        basis=verdict.basis,
+        trust=verdict.trust,
+        errors=verdict.errors,
         warnings=(
             *_cache_warnings(shard, settings, options, engine),
             *_scope_warnings(shard, gpu_name, options),
         ),
         shard=shard,
+        options=options,
+    )
+
+
+def _timing(shard: Shard, options: Options, efficiencies: Efficiencies) -> Timing:
+    return StepTime(
+        shard, efficiencies, overlapped=options.async_scheduling, graph_tokens=options.graph_tokens
     )
 
 
@@ -124,7 +138,7 @@ def _page_bytes(shard: Shard, options: Options) -> int:
     return kv_groups(shard.model).layers * options.block_size * shard.kv_bytes
 
 
-def _kv_blocks(shard: Shard, gpu_name: str, settings: EngineSettings, options: Options) -> int:
+def _kv_blocks(shard: Shard, gpu_name: str, settings: EngineSettings, options: Options, scale: float) -> int:
     groups = kv_groups(shard.model)
     pages_per_block = groups.full + groups.window
     if settings.kv_tokens is not None:
@@ -134,7 +148,7 @@ def _kv_blocks(shard: Shard, gpu_name: str, settings: EngineSettings, options: O
     elif settings.kv_cache_bytes is not None:
         field, blocks = "kv_cache_bytes", settings.kv_cache_bytes // _page_bytes(shard, options)
     else:
-        blocks = int(free_bytes(shard, options) // _page_bytes(shard, options))
+        blocks = int(scale * free_bytes(shard, options) // _page_bytes(shard, options))
         if blocks <= 2 * pages_per_block:
             raise _does_not_fit(shard, gpu_name, options)
         return blocks

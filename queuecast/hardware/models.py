@@ -7,7 +7,7 @@ from queuecast.files.errors import InputError, unknown
 from queuecast.hardware.known_models import MODELS
 from queuecast.hardware.shape import Model
 
-__all__ = ["Model", "load_model"]
+__all__ = ["Model", "known_model", "load_model"]
 
 _HUB_TIMEOUT_S = 5
 # NVIDIA's checkpoints describe their quantisation in a file of their own.
@@ -25,10 +25,8 @@ def load_model(name: str) -> Model:
     if on_disk:
         label = config.absolute().parent.name if config.name == "config.json" else config.stem
         return _read(label, config, config.with_name(_QUANT_FILE))
-    wanted = name.strip().lower().replace("meta-llama-3.1", "llama-3.1")
-    for known, model in MODELS.items():
-        if wanted in (known.lower(), _without_org(known).lower()):
-            return model
+    if model := known_model(name):
+        return model
     if name and path.is_dir():
         raise InputError(f"{name} has no config.json. Give the folder that holds the model's weights.")
     if name.endswith(".json") or name.startswith((".", "/", "~")):
@@ -38,6 +36,15 @@ def load_model(name: str) -> Model:
     raise unknown(
         "model", name, map(_without_org, MODELS), "Any other goes by its org/name id or its folder."
     )
+
+
+def known_model(name: str) -> Model | None:
+    """The built-in model of that name, with or without its org."""
+    wanted = name.strip().lower().replace("meta-llama-3.1", "llama-3.1")
+    for known, model in MODELS.items():
+        if wanted in (known.lower(), _without_org(known).lower()):
+            return model
+    return None
 
 
 def _without_org(name: str) -> str:

@@ -36,6 +36,8 @@ class Options:
     gpu_memory_utilization: float
     chunked_prefill: bool
     async_scheduling: bool
+    graph_tokens: int
+    """The largest step that CUDA graphs cover."""
     counts_graphs: bool
     """CUDA graphs come out of vLLM's share of the memory, and not out of the rest."""
     keeps_margin: bool
@@ -46,7 +48,7 @@ def given(value: T | None, default: T) -> T:
     return default if value is None else value
 
 
-def _release(version: str | None) -> Release:
+def release_of(version: str | None) -> Release:
     if version is None:
         return LATEST
     if not (match := re.match(r"v?(\d+)\.(\d+)", version.strip())):
@@ -64,7 +66,7 @@ def _batch_defaults(release: Release, gpu_name: str, gpu: Gpu) -> tuple[int, int
 
 def fill_in(settings: EngineSettings, model: Model, gpu_name: str, gpu: Gpu) -> Options:
     """Refuses the combinations that vLLM refuses."""
-    release = _release(settings.vllm_version)
+    release = release_of(settings.vllm_version)
     length = given(settings.max_model_len, model.context_tokens)
     if length > model.context_tokens:
         raise InputError(
@@ -102,6 +104,7 @@ def fill_in(settings: EngineSettings, model: Model, gpu_name: str, gpu: Gpu) -> 
         gpu_memory_utilization=given(settings.gpu_memory_utilization, utilization),
         chunked_prefill=chunked,
         async_scheduling=given(settings.async_scheduling, release >= _ASYNC),
+        graph_tokens=0 if settings.enforce_eager else min(2 * seqs, 512),
         counts_graphs=release >= _GRAPHS_COUNTED and not settings.enforce_eager,
         keeps_margin=measured,
     )

@@ -1,61 +1,9 @@
 """The time of a step: the physics of a shard, slowed by a few named efficiencies and overheads."""
 
-from math import log2
-from typing import Annotated
+from math import hypot, log2, sqrt
 
-import msgspec
-
+from queuecast.hardware.efficiencies import Efficiencies
 from queuecast.hardware.shard import Shard, attended
-
-Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
-Cost = Annotated[float, msgspec.Meta(ge=0)]
-
-
-class Efficiencies(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """All that physics leaves open. None depends on a model's size, so values carry over between models.
-
-    The bounds of the types keep every step at or above its floor.
-    """
-
-    weight_read: Share = 0.85
-    """Of the memory bandwidth, when reading weights."""
-    kv_read: Share = 0.8
-    """Of the memory bandwidth, when reading the KV cache."""
-    matmul: Share = 0.7
-    """Of the peak FLOPs, in the dense matrices."""
-    expert_matmul: Share = 0.25
-    """Of the peak FLOPs, in routed experts, whose batches are small."""
-    attention: Share = 0.5
-    """Of the peak FLOPs, in attention."""
-    link: Share = 0.7
-    """Of the bandwidth between GPUs."""
-    knee: Annotated[float, msgspec.Meta(ge=1, le=16)] = 1.5
-    """The power of the smooth maximum of reading and computing: 1 adds them, 16 all but takes the larger."""
-    expert_spread: Share = 0.95
-    """n tokens reach as many experts as n ** expert_spread would if each chose at random."""
-    activation_passes: Cost = 24.0
-    """Times that a layer's norms, residuals and casts read or write a token's hidden state."""
-    logit_passes: Cost = 6.0
-    """Times that sampling reads or writes a sequence's logits."""
-    layer_s: Cost = 40e-6
-    """Per layer and step: starting and draining its kernels."""
-    expert_layer_s: Cost = 15e-6
-    """More for a layer with experts: routing and sorting."""
-    mixed_layer_s: Cost = 50e-6
-    """More per layer in a step that both decodes and prefills."""
-    eager_layer_s: Cost = 350e-6
-    """The host's time to launch a layer without CUDA graphs. The GPU works meanwhile."""
-    nvlink_hop_s: Cost = 5e-6
-    """The latency of an all-reduce, for each doubling of the GPUs."""
-    pcie_hop_s: Cost = 20e-6
-    host_step_s: Cost = 0.5e-3
-    """Scheduling a step and preparing its inputs. Async scheduling hides it behind the GPU's work."""
-    host_sequence_s: Cost = 15e-6
-    """The same, for each sequence in the step."""
-    front_s: Cost = 6e-3
-    """Per request, outside the engine's loop."""
-    front_token_s: Cost = 2e-6
-    """Per input token, outside the engine's loop."""
 
 
 class StepTime:
@@ -65,15 +13,18 @@ class StepTime:
     Each is worked out once for each count, which leaves the simulator's loop two look-ups.
     """
 
-    def __init__(self, shard: Shard, efficiencies: Efficiencies, *, overlapped: bool, eager: bool) -> None:
+    def __init__(
+        self, shard: Shard, efficiencies: Efficiencies, *, overlapped: bool, graph_tokens: int
+    ) -> None:
+        """`graph_tokens`: the largest step that CUDA graphs cover."""
         model, gpu, tp = shard.model, shard.gpu, shard.tp
         self.efficiencies = e = efficiencies
         self.front_s = e.front_s
         self.front_token_s = e.front_token_s
 
         byte_s = 1 / shard.bandwidth_bytes_per_s
-        link_byte_s = (tp - 1) / tp / (gpu.link_gb_per_s * 1e9 * e.link)
-        hop_s = e.nvlink_hop_s if gpu.link == "nvlink" else e.pcie_hop_s
+        link, hop_s = (e.nvlink, e.nvlink_hop_s) if gpu.link == "nvlink" else (e.pcie, e.pcie_hop_s)
+        link_byte_s = (tp - 1) / tp / (gpu.link_gb_per_s * 1e9 * link)
         hidden_bytes = model.hidden * shard.activation_bytes
 
         self._dense, self._expert, self._head = shard.dense, shard.expert, shard.head
@@ -85,7 +36,10 @@ class StepTime:
         self._token_s = model.layers * hidden_bytes * (e.activation_passes * byte_s + 4 * link_byte_s)
         self._sampling_s = model.vocab * (4 * e.logit_passes * byte_s + shard.activation_bytes * link_byte_s)
         self._mixed_s = model.layers * e.mixed_layer_s
-        self._launch_s = model.layers * e.eager_layer_s if eager else 0.0
+        self._mixed_sequence_s = model.layers * e.mixed_sequence_s
+        self._eager_s = model.layers * e.eager_layer_s
+        self._piecewise_s = min(model.layers * e.piecewise_layer_s, self._eager_s)
+        self._graph_tokens = graph_tokens
         self._overlapped = overlapped
         self._by_tokens: dict[int, float] = {}
         self._by_sequences: dict[int, tuple[float, float]] = {}
@@ -102,11 +56,15 @@ class StepTime:
 
     def batch_s(self, decodes: int, chunks: int, chunk_tokens: int, /) -> float:
         tokens, sequences = decodes + chunk_tokens, decodes + chunks
-        step_s, least_s = self._by_sequences.get(sequences) or self._sequences_s(sequences)
-        step_s += self._by_tokens.get(tokens) or self._tokens_s(tokens)
+        gpu_s, host_s = self._by_sequences.get(sequences) or self._sequences_s(sequences)
+        gpu_s += self._by_tokens.get(tokens) or self._tokens_s(tokens)
         if decodes and chunks:
-            step_s += self._mixed_s
-        return step_s if step_s > least_s else least_s
+            gpu_s += self._mixed_s + decodes * self._mixed_sequence_s
+        beside_s = self._eager_s if tokens > self._graph_tokens else self._piecewise_s if chunks else 0.0
+        if self._overlapped:
+            beside_s, host_s = beside_s + host_s, 0.0
+        # A smooth maximum: the host's pace wavers, so it holds the GPU up before it is the slower on average.
+        return host_s + sqrt(hypot(gpu_s * gpu_s, beside_s * beside_s))
 
     def chunk_s(self, computed: int, tokens: int, /) -> float:
         time_s = self._cached_s * computed + self._pair_s * tokens * (computed + (tokens + 1) / 2)
@@ -134,10 +92,9 @@ class StepTime:
         return time_s
 
     def _sequences_s(self, sequences: int) -> tuple[float, float]:
-        """What the sequences add to a step, and the least that the host needs for it."""
+        """What the sequences add to a step on the GPU, and the host's time to schedule them."""
         e = self.efficiencies
         host_s = e.host_step_s + sequences * e.host_sequence_s
         added_s = self._matmul_s(self._head.size_bytes, sequences * self._head.token_s / e.matmul)
-        added_s += sequences * self._sampling_s + (0 if self._overlapped else host_s)
-        self._by_sequences[sequences] = times = (added_s, host_s + self._launch_s)
+        self._by_sequences[sequences] = times = (added_s + sequences * self._sampling_s, host_s)
         return times

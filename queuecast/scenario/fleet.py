@@ -9,9 +9,11 @@ from queuecast.hardware.deployment import Deployment, deploy
 from queuecast.hardware.gpus import find_gpu
 from queuecast.hardware.models import load_model
 from queuecast.hardware.prices import Price, find_price
+from queuecast.hardware.profile_defaults import as_measured
+from queuecast.hardware.profile_file import load_profile
 from queuecast.hardware.settings import EngineSettings
 from queuecast.hardware.vllm_args import parse_vllm_args
-from queuecast.scenario.scenario import DEFAULT_MODEL, MAX_REPLICAS, Scenario
+from queuecast.scenario.scenario import DEFAULT_GPU, DEFAULT_MODEL, MAX_REPLICAS, Scenario
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,11 +51,15 @@ def build_fleet(scenario: Scenario) -> Fleet:
     if replicas != scenario.replicas:
         warnings.append(f"Each data-parallel rank is simulated as a replica of its own: {replicas} in all.")
 
+    profile = None if scenario.profile is None else load_profile(scenario.profile)
+    gpus = scenario.gpus | (profile.devices if profile else {})
     for name in scenario.prices:
-        find_gpu(name, scenario.gpus)  # A misspelt name must not leave the shipped price in force.
-    gpu_name, gpu = find_gpu(scenario.gpu, scenario.gpus)
-    model = load_model(scenario.model or line.model or DEFAULT_MODEL)
-    deployment = deploy(model, gpu_name, gpu, msgspec.structs.replace(line.settings, **own))
+        find_gpu(name, gpus)  # A misspelt name must not leave the shipped price in force.
+    settings = msgspec.structs.replace(line.settings, **own)
+    model, named_gpu, settings = as_measured(profile, scenario.model or line.model, scenario.gpu, settings)
+    model = model or load_model(DEFAULT_MODEL)
+    gpu_name, gpu = find_gpu(named_gpu or DEFAULT_GPU, gpus)
+    deployment = deploy(model, gpu_name, gpu, settings, profile)
     if deployment.engine.prefix_cache and not deployment.engine.full_groups:
         warnings.append(
             f"Every layer of {model.name} has a sliding window; prefix hits are not modelled for that."

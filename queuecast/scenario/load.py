@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from queuecast.files.documents import check_version, convert, read_toml
+from queuecast.hardware.profile_file import DATASHEET
 from queuecast.scenario.scenario import FORMAT_VERSION, Scenario
 
 Source = str | PathLike[str] | None
@@ -43,6 +44,8 @@ def _read(path: Path) -> Scenario:
         beside["trace"] = str(path.parent / Path(scenario.trace).expanduser())
     if scenario.model is not None and (path.parent / scenario.model).exists():
         beside["model"] = str(path.parent / scenario.model)
+    if scenario.profile not in (None, DATASHEET):
+        beside["profile"] = str(path.parent / Path(scenario.profile or "").expanduser())
     if ".py:" in scenario.policy:
         beside["policy"] = str(path.parent / scenario.policy)
     return msgspec.structs.replace(scenario, **beside)

@@ -16,6 +16,7 @@ MAX_REPLICAS = 10_000
 MAX_SEEDS = 1_000
 
 DEFAULT_MODEL = "meta-llama/Llama-3.1-8B-Instruct"
+DEFAULT_GPU = "A10G"
 DEFAULT_REQUESTS = 3_000
 DEFAULT_RATE = 2.0
 
@@ -71,7 +72,17 @@ class Scenario(EngineSettings, frozen=True, kw_only=True, forbid_unknown_fields=
         ]
         | None
     ) = None
-    gpu: Annotated[str, Meta(description="H100, H200, B200, A100-80GB, L40S, L4, A10G and others.")] = "A10G"
+    gpu: (
+        Annotated[str, Meta(description="H100, H200, B200, A100-80GB, L40S, L4 and others. A10G if none.")]
+        | None
+    ) = None
+    profile: (
+        Annotated[
+            str,
+            Meta(description="A file from `calibrate`: timings, and the model, GPU and settings measured."),
+        ]
+        | None
+    ) = None
     replicas: Annotated[int, Meta(ge=1, le=MAX_REPLICAS, description="vLLM servers.")] = 1
     price: Annotated[float, Meta(ge=0, description="Your price of one GPU for an hour.")] | None = None
     gpus: dict[str, Gpu] = field(default_factory=dict)

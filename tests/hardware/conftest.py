@@ -5,6 +5,7 @@ import pytest
 from queuecast.hardware.deployment import deploy
 from queuecast.hardware.gpus import find_gpu
 from queuecast.hardware.models import load_model
+from queuecast.hardware.profile import Profile
 from queuecast.hardware.settings import EngineSettings
 
 
@@ -13,7 +14,8 @@ def replica():
     """Deploys a model on a GPU, both by name."""
 
     def make(model="Llama-3.1-8B", gpu="H100", efficiencies=None, **settings):
-        return deploy(load_model(model), *find_gpu(gpu, {}), EngineSettings(**settings), efficiencies)
+        profile = efficiencies and Profile(efficiencies=efficiencies)
+        return deploy(load_model(model), *find_gpu(gpu, {}), EngineSettings(**settings), profile)
 
     return make
 

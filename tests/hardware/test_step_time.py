@@ -5,13 +5,14 @@ from msgspec.structs import replace
 from pytest import approx
 
 from queuecast.hardware.deployment import deploy
+from queuecast.hardware.efficiencies import Efficiencies
 from queuecast.hardware.gpus import GPUS, Gpu
 from queuecast.hardware.known_models import MODELS
+from queuecast.hardware.profile import Profile
 from queuecast.hardware.settings import EngineSettings
 from queuecast.hardware.shard import attended
-from queuecast.hardware.step_time import Efficiencies
 
-SHARES = ("weight_read", "kv_read", "matmul", "expert_matmul", "attention", "link", "expert_spread")
+SHARES = ("weight_read", "kv_read", "matmul", "expert_matmul", "attention", "nvlink", "pcie", "expert_spread")
 IDEAL = Efficiencies(
     **dict.fromkeys(Efficiencies.__struct_fields__, 0) | dict.fromkeys(SHARES, 1) | {"knee": 16}
 )
@@ -29,7 +30,9 @@ def deployments(draw):
         async_scheduling=draw(st.booleans()),
         enforce_eager=draw(st.booleans()),
     )
-    return deploy(model, "any", gpu, options, draw(st.sampled_from([None, IDEAL])))
+    return deploy(
+        model, "any", gpu, options, draw(st.sampled_from([None, Profile(), Profile(efficiencies=IDEAL)]))
+    )
 
 
 @settings(max_examples=200, deadline=None)
@@ -94,7 +97,9 @@ def test_small_weights_speed_up_prefill_only_where_the_gpu_computes_in_them(repl
 def test_an_all_reduce_sends_a_rings_bytes():
     def prefill_s(link_gb_per_s):
         gpu = Gpu(80, 2000, 300, link_gb_per_s=link_gb_per_s)
-        deployed = deploy(MODELS["meta-llama/Llama-3.1-8B"], "any", gpu, EngineSettings(tp=4), IDEAL)
+        deployed = deploy(
+            MODELS["meta-llama/Llama-3.1-8B"], "any", gpu, EngineSettings(tp=4), Profile(efficiencies=IDEAL)
+        )
         return deployed.step_s(chunks=[(0, 2048)])
 
     sent_bytes = 32 * 2 * (2 * 3 / 4) * 2048 * 4096 * 2

@@ -1,0 +1,38 @@
+"""A run, with the server that it ran on worked out."""
+
+from dataclasses import dataclass
+
+from queuecast.hardware.deployment import Deployment, deploy
+from queuecast.hardware.gpus import Gpu
+from queuecast.hardware.profile import Profile, Where
+from queuecast.hardware.settings import EngineSettings
+from queuecast.hardware.shape import Model
+from queuecast.traces.runs.run import Run
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Case:
+    run: Run
+    model: Model
+    gpu_name: str
+    gpu: Gpu
+    settings: EngineSettings
+    replicas: int
+    template_tokens: int = 0
+    """In every prompt, beyond the run's own counts."""
+
+    @property
+    def knows_kv_size(self) -> bool:
+        settings = self.settings
+        return bool(settings.kv_tokens or settings.kv_blocks or settings.kv_cache_bytes)
+
+    def deploy(self, profile: Profile) -> Deployment:
+        return deploy(self.model, self.gpu_name, self.gpu, self.settings, profile)
+
+    def where(self, profile: Profile) -> Where:
+        return Where(
+            gpu=self.gpu_name,
+            model=profile.name_of(self.model),
+            weight_dtype=self.settings.weight_dtype or self.model.format.dtype,
+            tp=self.settings.tp or 1,
+        )

@@ -1,0 +1,65 @@
+"""A stand-in for the datasheet of hardware that has none, such as a CPU."""
+
+from math import ceil
+
+import numpy as np
+
+from queuecast.files.errors import InputError
+from queuecast.hardware.efficiencies import Efficiencies
+from queuecast.hardware.gpus import GPUS, Gpu
+from queuecast.hardware.memory import GIB
+from queuecast.hardware.settings import EngineSettings
+from queuecast.hardware.shape import Model, usual_format
+from queuecast.hardware.shard import Shard
+from queuecast.traces.log import OK
+from queuecast.traces.runs.run import Run
+
+UNNAMED = "device"
+
+_HEADROOM = 3
+_SPARE_GIB = 48
+_QUICKEST = 0.1
+EFFICIENCIES = Efficiencies(
+    weight_read=1 / _HEADROOM, kv_read=1 / _HEADROOM, matmul=1 / _HEADROOM, attention=1 / _HEADROOM
+)
+"""Where a fit on a stand-in starts: free to move either way."""
+
+
+def stand_in(runs: list[Run], model: Model, settings: EngineSettings) -> Gpu:
+    """A few times as fast as the quickest requests were, and with memory to spare."""
+    token_s, prompt_token_s = _quickest(runs)
+    known = GPUS["H100"]
+    stored = usual_format(settings.weight_dtype) if settings.weight_dtype else model.format
+    shard = Shard(model, known, 1, usual_format("fp32") if stored.dtype == "fp32" else stored, "bf16")
+    tp = settings.tp or 1
+    experts = model.experts.per_token if model.experts else 0
+    read_bytes = shard.floor_s([1], []) * shard.bandwidth_bytes_per_s / tp
+    flops = 2 * (model.attention_parameters() + model.mlp_parameters + experts * model.expert_parameters) / tp
+    tflops = float(f"{_HEADROOM * flops / prompt_token_s / 1e12:.3g}")
+    return Gpu(
+        memory_gib=ceil(shard.weight_bytes / tp / GIB * 1.2) + _SPARE_GIB,
+        bandwidth_gb_per_s=float(f"{_HEADROOM * read_bytes / token_s / 1e9:.3g}"),
+        bf16_tflops=tflops,
+        fp32_tflops=tflops,
+    )
+
+
+def _quickest(runs: list[Run]) -> tuple[float, float]:
+    """The time of an output token and of a prompt token, with little else running."""
+    token_s: list[float] = []
+    prompt_token_s: list[float] = []
+    for run in runs:
+        measured = run.measured
+        if log := run.log:
+            timed = (log.status == OK) & (log.e2e_s > log.ttft_s) & (log.ttft_s > 0) & (log.output_tokens > 1)
+            token_s += ((log.e2e_s - log.ttft_s)[timed] / (log.output_tokens[timed] - 1)).tolist()
+            prompt_token_s += (log.ttft_s / log.input_tokens)[timed].tolist()
+        elif measured.tpot_mean_ms and (ttft_ms := measured.ttft_p50_ms or measured.ttft_mean_ms):
+            token_s.append(measured.tpot_mean_ms / 1e3)
+            prompt_token_s.append(ttft_ms / 1e3 / (run.facts.input_max or 1))
+    if not token_s:
+        raise InputError(
+            f"{runs[0].place}: hardware with no datasheet needs runs with both TTFT and time per token. "
+            "If it is a known GPU, give --gpu."
+        )
+    return float(np.quantile(token_s, _QUICKEST)), float(np.quantile(prompt_token_s, _QUICKEST))

@@ -1,0 +1,179 @@
+"""Fitting efficiencies to runs: simulate, fit the surrogates, and simulate again."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from math import log
+
+import msgspec
+import numpy as np
+
+from queuecast.calibrate.case import Case
+from queuecast.calibrate.levels import KV_SCALE, WIDTH, Levels
+from queuecast.calibrate.observations import Observation
+from queuecast.calibrate.replay import Effort
+from queuecast.calibrate.solve import Linear
+from queuecast.calibrate.surrogate import Surrogate
+from queuecast.hardware.efficiencies import NAMES, Efficiencies
+from queuecast.hardware.options import LATEST
+from queuecast.hardware.profile import Measured, Profile, Where
+from queuecast.hardware.settings import EngineSettings
+from queuecast.traces.trace import Floats
+
+# How long each round's replays are, and how much of its step it takes. Half steps average out their noise.
+ROUNDS = (
+    (Effort(100, 800), 1.0),
+    (Effort(100, 1600), 1.0),
+    (Effort(200, 3200), 1.0),
+    (Effort(200, 3200), 0.7),
+    (Effort(200, 3200), 0.5),
+)
+_STEPS = 2
+_LONGEST_STEP = 1.2
+_LONGEST_KV_STEP = 0.25
+_NUDGE = 0.01
+_PINNED = 0.6
+"""An efficiency is pinned down if the runs leave less than this of the doubt that there was."""
+
+
+class Fit:
+    def __init__(self, cases: list[Case], start: Profile, looseness: float) -> None:
+        """`start` has the models and devices of the runs, and the efficiencies to begin from."""
+        self._start = start
+        self.groups: dict[Where, list[Surrogate]] = defaultdict(list)
+        for case in cases:
+            self.groups[case.where(start)].append(Surrogate(case))
+        self._levels = Levels(list(self.groups), start.efficiencies, looseness)
+        self._unknowns = np.zeros_like(self._levels.spreads)
+        self._measured = [
+            _measured(where, [each.case for each in group]) for where, group in self.groups.items()
+        ]
+
+    def improve(self, effort: Effort, share: float, tick: Callable[[], None]) -> None:
+        profile, before = self.profile(), self._unknowns
+        for group in self.groups.values():
+            for surrogate in group:
+                surrogate.anchor(profile, effort)
+                tick()
+        anchored = self._levels.logs(before)
+        for _ in range(_STEPS):
+            self._linear = self._linearised(anchored)
+            step = self._linear.solve().reshape(before.shape) - self._unknowns
+            longest = np.abs(self._levels.logs(step)[:, :KV_SCALE]).max()
+            self._unknowns = self._unknowns + step * _LONGEST_STEP / max(longest, _LONGEST_STEP)
+        step = (self._unknowns - before) * share
+        reach = _LONGEST_KV_STEP / np.maximum(self._levels.spreads[:, KV_SCALE], 1e-9)
+        step[:, KV_SCALE] = np.clip(step[:, KV_SCALE], -reach, reach)
+        self._unknowns = before + step
+        self._shrink_caches(anchored)
+
+    def profile(self) -> Profile:
+        return self._profile(self._unknowns)
+
+    def without(self, left_out: Callable[[Case, Observation], bool]) -> Profile:
+        """The fit to the other observations alone, from the last round's surrogates."""
+        kept = np.array(
+            [
+                not left_out(surrogate.case, each)
+                for group in self.groups.values()
+                for surrogate in group
+                for each in surrogate.observations
+            ]
+        )
+        if not kept.any():
+            return self._profile(np.zeros_like(self._unknowns))
+        return self._profile(self._linear.only(kept).solve().reshape(self._unknowns.shape))
+
+    def relevant(self) -> dict[Where, list[str]]:
+        """The efficiencies that bear on each deployment at all."""
+        return {
+            where: [name for name in NAMES if _matters(name, group[0])]
+            for where, group in self.groups.items()
+        }
+
+    def unpinned(self) -> dict[Where, tuple[str, ...]]:
+        levels, relevant = self._levels, self.relevant()
+        explained = self._linear.explained(self._unknowns.ravel()).reshape(-1, *levels.spreads.shape)
+        found = {}
+        for where, covers in zip(self.groups, levels.covers, strict=True):
+            spreads = covers[:, None] * levels.spreads
+            before = (spreads**2).sum(axis=0)
+            after = before - (np.einsum("olp,lp->op", explained, spreads) ** 2).sum(axis=0)
+            loose = (name for place, name in enumerate(NAMES) if after[place] > _PINNED**2 * before[place])
+            found[where] = tuple(name for name in loose if name in relevant[where])
+        return found
+
+    def _profile(self, unknowns: Floats) -> Profile:
+        efficiencies, adjustments = self._levels.stored(unknowns)
+        scales = np.exp(self._levels.logs(unknowns)[:, KV_SCALE]).round(3).tolist()
+        measured = tuple(
+            msgspec.structs.replace(each, kv_scale=scale)
+            for each, scale in zip(self._measured, scales, strict=True)
+        )
+        return msgspec.structs.replace(
+            self._start, efficiencies=efficiencies, adjustments=adjustments, measured=measured
+        )
+
+    def _linearised(self, anchored: Floats) -> Linear:
+        levels = self._levels
+        all_misses, all_slopes = [], []
+        for place, (group, logs) in enumerate(
+            zip(self.groups.values(), levels.logs(self._unknowns), strict=True)
+        ):
+            noise = np.concatenate([each.noise for each in group])
+            misses = _misses(group, levels.efficiencies(logs))
+            nudged = (levels.efficiencies(logs + _NUDGE * unit) for unit in np.eye(KV_SCALE, WIDTH))
+            kv_slopes = np.concatenate([each.kv_slopes for each in group])
+            slopes = np.array([*((_misses(group, each) - misses) / _NUDGE for each in nudged), kv_slopes]).T
+            all_misses.append((misses + kv_slopes * (logs - anchored[place])[KV_SCALE]) / noise)
+            by_level = (slopes / noise[:, None])[:, None, :] * (
+                levels.covers[place, :, None] * levels.spreads
+            )
+            all_slopes.append(by_level.reshape(len(noise), -1))
+        return Linear.about(self._unknowns.ravel(), np.concatenate(all_misses), np.concatenate(all_slopes))
+
+    def _shrink_caches(self, anchored: Floats) -> None:
+        """A cache that never fills has no slope to follow. Requests that wait far too long show that it did."""
+        levels = self._levels
+        for place, group in enumerate(self.groups.values()):
+            starved = [each.peak_kv_usage for each in group if _starved(each)]
+            if starved and not any(each.kv_slopes.any() for each in group):
+                level = int((levels.covers[place] * levels.spreads[:, KV_SCALE]).argmax())
+                wanted = anchored[place, KV_SCALE] + log(0.88 * max(starved))
+                self._unknowns[level, KV_SCALE] = wanted / levels.spreads[level, KV_SCALE]
+
+
+def _starved(surrogate: Surrogate) -> bool:
+    misses = {each.span: miss for each, miss in zip(surrogate.observations, surrogate.misses, strict=True)}
+    waits = misses.get("ttft", 0) < min(misses.get("decode", 0), 0) - log(1.8)
+    return waits and surrogate.peak_kv_usage > 0.5 and not surrogate.case.knows_kv_size
+
+
+def _misses(group: list[Surrogate], efficiencies: Efficiencies) -> Floats:
+    timings = {(each.deployment.options, each.deployment.kv_dtype): each.deployment for each in group}
+    retimed = {key: deployment.timing_with(efficiencies) for key, deployment in timings.items()}
+    return np.concatenate(
+        [each.misses_with(retimed[each.deployment.options, each.deployment.kv_dtype]) for each in group]
+    )
+
+
+def _matters(name: str, surrogate: Surrogate) -> bool:
+    def times_s(efficiencies: Efficiencies) -> tuple[float, ...]:
+        timing = surrogate.deployment.timing_with(efficiencies)
+        steps = (timing.batch_s(2, 1, tokens) for tokens in (1, 4096))
+        return (*steps, timing.chunk_s(1, 1), timing.context_s, timing.front_s, timing.front_token_s)
+
+    return times_s(Efficiencies()) != times_s(Efficiencies().scaled({name: 2}))
+
+
+def _measured(where: Where, cases: list[Case]) -> Measured:
+    shared = {
+        name: values.pop()
+        for name in EngineSettings.__struct_fields__
+        if len(values := {getattr(case.settings, name) for case in cases}) == 1
+    }
+    assumed = [note for case in cases for note in case.run.assumed]
+    shared["vllm_version"] = cases[0].settings.vllm_version
+    if shared["vllm_version"] is None:
+        shared["vllm_version"] = latest = f"{LATEST[0]}.{LATEST[1]}"
+        assumed.append(f"The release is taken to be vLLM {latest}: the runs name none.")
+    return Measured(where=where, settings=EngineSettings(**shared), assumed=tuple(dict.fromkeys(assumed)))

@@ -1,0 +1,36 @@
+"""What a profile predicts for a run."""
+
+import numpy as np
+
+from queuecast.calibrate.case import Case
+from queuecast.calibrate.observations import thirds
+from queuecast.calibrate.point import Point
+from queuecast.calibrate.replay import replay
+from queuecast.hardware.profile import Profile, Where
+from queuecast.traces.runs.figures import Sample, summarise
+
+
+def predict(case: Case, profile: Profile, part: int | None = None) -> Point:
+    """For the whole run, or for the requests that arrived in one third of it."""
+    run, deployment = case.run, case.deploy(profile)
+    replayed = replay(case, deployment.engine, deployment.timing)
+    name, predicted, measured = run.id, replayed.figures, run.measured
+    if part is not None and run.log is not None:
+        weights = thirds(run)[part].astype(np.float64)
+        name = f"{run.id}/{part + 1}"
+        predicted, measured = (
+            summarise([Sample(log, weights)]) for log in (replayed.samples[0].log, run.log)
+        )
+    return Point(
+        id=name,
+        predicted=predicted,
+        measured=measured,
+        basis=deployment.basis,
+        deployment=label(case.where(profile)),
+        regime=run.facts.regime,
+        timed_whole=run.window_s is None and part is None,
+    )
+
+
+def label(where: Where) -> str:
+    return f"{(where.model or '').rpartition('/')[2]} {where.weight_dtype}, {where.tp} × {where.gpu}"

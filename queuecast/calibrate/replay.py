@@ -1,0 +1,145 @@
+"""Replaying a run in the simulator as it was measured. Nothing here reads what was measured."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+
+from queuecast.calibrate.case import Case
+from queuecast.files.errors import InputError
+from queuecast.hardware.engine import Engine
+from queuecast.hardware.timing import Timing
+from queuecast.policies.ordering.fcfs import Fcfs
+from queuecast.policies.routing.least_loaded import LeastLoaded
+from queuecast.sim.cluster import Outcome, Setup, run_cluster
+from queuecast.traces.log import OK, RequestLog
+from queuecast.traces.randomness import stream
+from queuecast.traces.runs.figures import Sample, summarise
+from queuecast.traces.runs.run import Figures
+from queuecast.traces.trace import Floats, Ints, Trace
+
+_BLOCK = 100
+_MOST_REPEATS = 8
+_REQUESTS_PER_CLIENT = 10
+_OPEN_REQUESTS = 1000
+_LONGEST_RUN = 200_000
+_SETTLED_LATENCIES = 5
+_SETTLED_DRIFT = 0.03
+
+
+@dataclass(frozen=True, slots=True)
+class Effort:
+    """How many requests to simulate for a run whose lengths have to be drawn."""
+
+    least: int
+    """A shorter run is repeated with other draws."""
+    most: int
+    """A longer one that has not settled is cut short here."""
+
+
+FULL = Effort(400, 12_800)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Replayed:
+    samples: list[Sample]
+    figures: Figures
+    peak_kv_usage: float
+    requests: int
+    """In each sample."""
+
+
+def replay(case: Case, engine: Engine, timing: Timing, effort: Effort = FULL, requests: int = 0) -> Replayed:
+    """`requests` is a length that an earlier replay settled on, which spares finding it again."""
+    run, facts = case.run, case.run.facts
+    clients = facts.concurrency if facts.arrival == "closed" else None
+
+    def simulate(trace: Trace) -> Outcome:
+        trace = replace(trace, input_tokens=trace.input_tokens + case.template_tokens)
+        if trace.max_tokens is None:  # Benchmarks force the length, so there is no stop token to wait for.
+            trace = replace(trace, max_tokens=trace.output_tokens)
+        setup = Setup(engine, timing, case.replicas, Fcfs, LeastLoaded(), clients=clients)
+        outcome = run_cluster(trace, setup)
+        if rejected := int((outcome.log.status != OK).sum()):
+            raise InputError(
+                f"{run.place}: {rejected:,} requests are longer than the {engine.most_tokens:,} tokens that the "
+                "simulated server holds. Check the model, --max-model-len and the KV size."
+            )
+        return outcome
+
+    if run.log is not None:
+        outcomes = [simulate(run.log.trace)]
+        samples = [Sample(outcomes[0].log, (run.log.status == OK).astype(np.float64))]
+    else:
+        whole = _whole_length(case)
+        size = whole if run.window_s is None else min(whole, max(requests, effort.least, 3 * (clients or 0)))
+        outcomes = [simulate(_draw(case, size, 0))]
+        while size < min(whole, effort.most) and (growth := _shortfall(outcomes[0].log, run.window_s)) > 1:
+            size = min(whole, effort.most, ceil(size * growth))
+            outcomes = [simulate(_draw(case, size, 0))]
+        samples = [_counted(outcomes[0].log, run.window_s, size == whole)]
+        counted = max(1, np.count_nonzero(samples[0].weights))
+        if clients and run.window_s:  # Requests sent after the cut-off change nothing before it.
+            size = min(size, 2 * (counted + clients))
+        for repeat in range(1, min(_MOST_REPEATS, round(effort.least / max(counted, size / 2)))):
+            outcomes.append(simulate(_draw(case, size, repeat)))
+            samples.append(_counted(outcomes[-1].log, run.window_s, size == whole))
+    figures = summarise(samples, by_length=run.by_length, window_s=run.window_s)
+    return Replayed(samples, figures, max(each.peak_kv_usage for each in outcomes), len(samples[0].log))
+
+
+def _whole_length(case: Case) -> int:
+    """Requests sent. In a run that was cut off, `requests` counts those that finished: that is a measurement."""
+    facts, window_s = case.run.facts, case.run.window_s
+    if window_s is None:
+        usual = _REQUESTS_PER_CLIENT * facts.concurrency if facts.concurrency else _OPEN_REQUESTS
+        return min(facts.requests or usual, _LONGEST_RUN)
+    return _LONGEST_RUN if facts.arrival == "closed" else ceil(window_s * (facts.rate_rps or 1))
+
+
+def _draw(case: Case, size: int, repeat: int) -> Trace:
+    """The same draws for every profile, and a longer trace begins with the shorter one."""
+    facts = case.run.facts
+
+    def shares(name: str) -> Floats:
+        """Each block covers the range evenly, so that a short trace has the mean of a long one."""
+        ranks = stream(repeat, name).random((-(-size // _BLOCK), _BLOCK)).argsort(axis=1)
+        evenly: Floats = (ranks.ravel()[:size] + 0.5) / _BLOCK
+        return evenly
+
+    def lengths(name: str) -> Ints:
+        least, most = getattr(facts, f"{name}_min"), getattr(facts, f"{name}_max")
+        drawn: Ints = (least + shares(name) * (most - least + 1)).astype(np.int64)
+        return drawn
+
+    arrival_s = None
+    if facts.arrival != "closed":
+        gaps = -np.log1p(-shares("gaps")) if facts.arrival == "poisson" else np.ones(size)
+        arrival_s = (np.cumsum(gaps) - gaps[0]) / (facts.rate_rps or 1)
+    return Trace(case.run.id, lengths("input"), lengths("output"), arrival_s)
+
+
+def _shortfall(log: RequestLog, window_s: float | None) -> float:
+    """How many times longer a replay must be for its second half to stand for the rest of the run."""
+    span_s = float(log.arrival_s[-1])
+    if window_s is None or span_s >= window_s:
+        return 1
+    needed_s = min(_SETTLED_LATENCIES * float(log.e2e_s.mean()), 1.1 * window_s)
+    if span_s < needed_s:
+        return min(4, max(1.3, 1.2 * needed_s / (span_s + 1e-9)))
+    ends_s, pace_s = log.arrival_s + log.e2e_s, log.e2e_s / log.output_tokens
+    third, fourth = (
+        pace_s[(ends_s > start * span_s) & (ends_s <= (start + 0.25) * span_s)] for start in (0.5, 0.75)
+    )
+    return 1 if len(third) and len(fourth) and fourth.mean() < (1 + _SETTLED_DRIFT) * third.mean() else 2
+
+
+def _counted(log: RequestLog, window_s: float | None, whole: bool) -> Sample:
+    if window_s is None:
+        return Sample(log, np.ones(len(log)))
+    ends_s = log.arrival_s + log.e2e_s
+    span_s = window_s if whole else min(window_s, float(log.arrival_s[-1]))
+    weights = (ends_s <= span_s).astype(np.float64)
+    if 0 < span_s < window_s:
+        weights[ends_s > span_s / 2] *= 1 + (window_s - span_s) / (span_s / 2)
+    return Sample(log, weights)

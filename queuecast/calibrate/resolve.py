@@ -1,0 +1,179 @@
+"""Working out each run's server, from the flags, then the run itself, then a profile."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from queuecast.calibrate.case import Case
+from queuecast.calibrate.device import UNNAMED, stand_in
+from queuecast.calibrate.server import Server, read_cache_settings
+from queuecast.files.documents import convert
+from queuecast.files.errors import InputError
+from queuecast.hardware.gpus import GPUS, Gpu, find_gpu, gpu_key
+from queuecast.hardware.models import known_model, load_model
+from queuecast.hardware.options import LATEST
+from queuecast.hardware.profile import Profile, Where
+from queuecast.hardware.profile_defaults import overlay, with_measured
+from queuecast.hardware.settings import EngineSettings
+from queuecast.hardware.shape import Model
+from queuecast.hardware.vllm_args import parse_vllm_args
+from queuecast.traces.runs.run import Facts, Run
+
+_FACT_NAMES = {"tp": "tensor_parallel", "vllm_version": "engine_version"}
+
+
+class Skipped(msgspec.Struct, frozen=True):
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    cases: list[Case] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    devices: dict[str, Gpu] = field(default_factory=dict)
+    """Stand-ins for hardware that has no datasheet."""
+
+
+def resolve(runs: list[Run], server: Server, profile: Profile, *, invent_devices: bool = False) -> Resolved:
+    """`profile` is the user's own, whose server is taken to be the runs' too; or else an empty one."""
+    line = parse_vllm_args(server.vllm_args or "")
+    flags = overlay(
+        read_cache_settings(server.metrics) if server.metrics else EngineSettings(), line.settings
+    )
+    flags = overlay(flags, server)
+    models = _Models(server.models, server.model or line.model, profile)
+    resolved = Resolved()
+    if line.unmodelled:
+        resolved.notes.append(f"These flags of vLLM are not modelled: {', '.join(line.unmodelled)}.")
+    for run in runs:
+        if reason := _out_of_scope(run.facts):
+            resolved.skipped.append(Skipped(run.id, reason))
+            continue
+        model = models.of(run, resolved.notes)
+        settings = overlay(_stated_settings(run), flags)
+        gpu_name = server.gpu or run.facts.gpu
+        if measured := profile.measured_at(Where(gpu=gpu_name, model=profile.name_of(model), tp=settings.tp)):
+            settings = with_measured(settings, measured)
+        gpu_name = gpu_name or (profile.measured[0].where.gpu if profile.measured else None)
+        if invent_devices and gpu_key(gpu_name or "") not in map(gpu_key, GPUS):
+            gpu_name = gpu_name or UNNAMED
+            if gpu_name not in resolved.devices:
+                alike = [each for each in runs if (server.gpu or each.facts.gpu or UNNAMED) == gpu_name]
+                resolved.devices[gpu_name] = stand_in(alike, model, settings)
+        if gpu_name is None:
+            raise InputError(f"{run.place} names no GPU. Give --gpu, or the --profile that was fitted to it.")
+        try:
+            gpu = find_gpu(gpu_name, profile.devices | resolved.devices)
+        except InputError as error:
+            problem = str(error).partition(" Describe")[0]
+            raise InputError(f"{run.place}: {problem} For other hardware, calibrate a --profile.") from None
+        replicas = server.replicas or line.data_parallel or run.facts.replicas or 1
+        case = Case(run, model, *gpu, settings, replicas, server.template_tokens or 0)
+        resolved.cases.append(_sharing_experts(case) if (run.facts.expert_parallel or 1) > 1 else case)
+    if not resolved.cases:
+        raise InputError(f"None of the runs can be replayed. {resolved.skipped[0].reason}")
+    resolved.notes.extend(_notes(resolved.cases))
+    return resolved
+
+
+def _out_of_scope(facts: Facts) -> str | None:
+    if facts.prefill_replicas or facts.decode_replicas:
+        return "Runs with prefill and decode on separate replicas are not replayed."
+    if (facts.engine or "vllm").lower() != "vllm":
+        return f"The engine is {facts.engine}, and only vLLM's scheduler is simulated."
+    return None
+
+
+def _stated_settings(run: Run) -> EngineSettings:
+    stated = {
+        name: getattr(run.facts, _FACT_NAMES.get(name, name), None)
+        for name in EngineSettings.__struct_fields__
+    }
+    if stated["kv_blocks"] and stated["block_size"]:
+        stated["kv_tokens"] = None  # Blocks are exact, also for a model with sliding windows.
+    return convert(stated, EngineSettings, run.place)
+
+
+def _sharing_experts(case: Case) -> Case:
+    """Data-parallel ranks that share their experts step together, much as the shards of one replica do."""
+    ranks, settings = case.replicas, case.settings
+    if ranks == 1:
+        return case
+    summed = {
+        name: value * ranks
+        for name in ("max_seqs", "max_batched_tokens", "kv_tokens", "kv_blocks")
+        if (value := getattr(settings, name))
+    }
+    why = "Ranks that share experts are simulated as one tensor-parallel replica, with their limits added up."
+    return replace(
+        case,
+        run=replace(case.run, assumed=(*case.run.assumed, why)),
+        settings=msgspec.structs.replace(settings, tp=(settings.tp or 1) * ranks, **summed),
+        replicas=1,
+    )
+
+
+def _notes(cases: list[Case]) -> Iterator[str]:
+    for case in cases:
+        yield from (*case.run.notes, *case.run.assumed)
+    if any(case.settings.vllm_version is None for case in cases):
+        yield (
+            f"Runs that name no release are taken to be of vLLM {LATEST[0]}.{LATEST[1]}. Give --vllm-version "
+            "if they are not: before 0.14 scheduling is not async, which changes TTFT by a step."
+        )
+
+
+class _Models:
+    """Finds the model of each run, reading each config once."""
+
+    def __init__(self, folder: str | None, named: str | None, profile: Profile) -> None:
+        self._folder = Path(folder).expanduser() if folder else None
+        if self._folder and not self._folder.is_dir():
+            raise InputError(f"--models is {folder}; expected a folder of NAME/config.json.")
+        self._profile = profile
+        self._found: dict[str, Model] = {}
+        self._named = self._load(named) if named else None
+
+    def of(self, run: Run, notes: list[str]) -> Model:
+        stated, named = run.facts.model, self._named
+        if named and stated:
+            own = self._at_hand(stated)
+            if own and (own.layers, own.parameters) != (named.layers, named.parameters):
+                raise InputError(
+                    f"{run.place} is a run of {stated}, not of {named.name}. Leave out the run, or --model."
+                )
+            if not own and _last_part(stated).lower() != _last_part(named.name).lower():
+                notes.append(f"Runs that call their model {stated} are taken to be of {named.name}.")
+        if named:
+            return named
+        if stated:
+            try:
+                return self._load(stated)
+            except InputError as error:
+                raise InputError(f"{run.place}: {error} Give it with --model or --models.") from None
+        if len(self._profile.models) == 1:
+            return next(iter(self._profile.models.values()))
+        raise InputError(f"{run.place} names no model. Give --model.")
+
+    def _load(self, name: str) -> Model:
+        if name not in self._found:
+            self._found[name] = self._at_hand(name) or load_model(name)
+        return self._found[name]
+
+    def _at_hand(self, name: str) -> Model | None:
+        """Without asking the hub."""
+        if name in self._found:
+            return self._found[name]
+        if self._folder and (self._folder / _last_part(name) / "config.json").is_file():
+            return msgspec.structs.replace(load_model(str(self._folder / _last_part(name))), name=name)
+        if Path(name, "config.json").is_file():
+            return load_model(name)
+        return self._profile.models.get(name) or known_model(name) or known_model(_last_part(name))
+
+
+def _last_part(name: str) -> str:
+    return name.rstrip("/").rpartition("/")[2]

@@ -1,0 +1,62 @@
+"""A profile's predictions beside the runs."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from queuecast.calibrate.checks import check_plausible
+from queuecast.calibrate.point import Point, errors_of
+from queuecast.calibrate.predict import predict
+from queuecast.calibrate.resolve import Resolved, Skipped
+from queuecast.files.errors import InputError
+from queuecast.hardware.profile import Errors, Profile
+
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    points: list[Point]
+    skipped: list[Skipped]
+    notes: list[str]
+
+    @property
+    def errors(self) -> Errors:
+        return errors_of(self.points)
+
+    def to_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = msgspec.to_builtins(
+            {"points": self.points, "errors": self.errors, "skipped": self.skipped, "notes": self.notes}
+        )
+        return fields
+
+
+def validate_cases(
+    resolved: Resolved, profile: Profile, progress: Callable[[int, int], None] | None = None
+) -> Validation:
+    """A run that cannot be replayed is skipped with its reason, unless none can."""
+    points, skipped, notes = [], [], list(resolved.notes)
+    doubts: defaultdict[str, list[str]] = defaultdict(list)
+    for done, case in enumerate(resolved.cases, 1):
+        try:
+            points.append(point := predict(case, profile))
+        except InputError as error:
+            skipped.append(Skipped(case.run.id, str(error)))
+            continue
+        if point.basis == "transferred":
+            notes.append(f"{point.deployment} is not among the profile's runs: its figures are transferred.")
+        try:
+            check_plausible([case], profile)
+        except InputError as error:
+            doubts[point.deployment].append(str(error))
+        if progress:
+            progress(done, len(resolved.cases))
+    if not points:
+        raise InputError(skipped[0].reason)
+    notes += (found[0] for found in doubts.values())
+    if any(point.basis == "calibrated" for point in points):
+        notes.append(
+            "Runs that the profile was fitted to are no test of it; `calibrate` reports a fair error."
+        )
+    return Validation(points, resolved.skipped + skipped, list(dict.fromkeys(notes)))

@@ -1,0 +1,30 @@
+"""`queuecast calibrate`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from queuecast.cli.accuracy_report import check_plot_path, print_calibration, save_plot
+from queuecast.cli.options import Json
+from queuecast.cli.output import print_json, progress_bar
+from queuecast.cli.server_flags import Plot, Runs, ServerFlags
+
+
+def calibrate(
+    *runs: Runs,
+    out: Annotated[str | None, Parameter(help="Where to save the profile, as JSON.")] = None,
+    plot: Plot = None,
+    json: Json = False,
+    server: ServerFlags | None = None,
+) -> None:
+    from queuecast.calibrate import api
+
+    check_plot_path(plot)
+    with progress_bar("Calibrating") as progress:
+        calibration = api.calibrate(*runs, out=out, progress=progress, **asdict(server or ServerFlags()))
+    save_plot(plot, calibration.points)
+    if json:
+        print_json(calibration.to_dict())
+    else:
+        print_calibration(calibration, out)

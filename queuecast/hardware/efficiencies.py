@@ -1,0 +1,84 @@
+"""What physics leaves open about a step's time."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+
+_SHARPEST_KNEE = 16
+
+Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+Cost = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Efficiencies(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """All that physics leaves open. None depends on a model's size, so values carry over between models.
+
+    The bounds of the types keep every step at or above its floor.
+    """
+
+    weight_read: Share = 0.85
+    """Of the memory bandwidth, when reading weights."""
+    kv_read: Share = 0.8
+    """Of the memory bandwidth, when reading the KV cache."""
+    matmul: Share = 0.7
+    """Of the peak FLOPs, in the dense matrices."""
+    expert_matmul: Share = 0.25
+    """Of the peak FLOPs, in routed experts, whose batches are small."""
+    attention: Share = 0.5
+    """Of the peak FLOPs, in attention."""
+    nvlink: Share = 0.7
+    """Of NVLink's bandwidth."""
+    pcie: Share = 0.5
+    """Of PCIe's bandwidth, between GPUs."""
+    knee: Annotated[float, msgspec.Meta(ge=1, le=_SHARPEST_KNEE)] = 1.5
+    """The power of the smooth maximum of reading and computing: 1 adds them, 16 all but takes the larger."""
+    expert_spread: Share = 0.95
+    """n tokens reach as many experts as n ** expert_spread would if each chose at random."""
+    activation_passes: Cost = 24.0
+    """Times that a layer's norms, residuals and casts read or write a token's hidden state."""
+    logit_passes: Cost = 6.0
+    """Times that sampling reads or writes a sequence's logits."""
+    layer_s: Cost = 40e-6
+    """Per layer and step: starting and draining its kernels."""
+    expert_layer_s: Cost = 15e-6
+    """More for a layer with experts: routing and sorting."""
+    mixed_layer_s: Cost = 50e-6
+    """More per layer in a step that both decodes and prefills."""
+    mixed_sequence_s: Cost = 0.3e-6
+    """The same, for each sequence that decodes in it."""
+    eager_layer_s: Cost = 350e-6
+    """The host's time to launch a layer in a step that no CUDA graph covers. The GPU works meanwhile."""
+    piecewise_layer_s: Cost = 100e-6
+    """The same in a small step with prefill, where graphs cover all but attention."""
+    nvlink_hop_s: Cost = 5e-6
+    """The latency of an all-reduce, for each doubling of the GPUs."""
+    pcie_hop_s: Cost = 20e-6
+    host_step_s: Cost = 0.5e-3
+    """Scheduling a step and preparing its inputs. Async scheduling hides it behind the GPU's work."""
+    host_sequence_s: Cost = 15e-6
+    """The same, for each sequence in the step."""
+    front_s: Cost = 6e-3
+    """Per request, outside the engine's loop."""
+    front_token_s: Cost = 2e-6
+    """Per input token, outside the engine's loop."""
+
+    def scaled(self, factors: Mapping[str, float]) -> "Efficiencies":
+        """Each factor multiplies a value's distance from its bound, so none can take it past the bound.
+
+        That distance is a cost itself, the time that a share adds to the floor, or a knee's excess over 1.
+        """
+        values = {}
+        for name, factor in factors.items():
+            value = getattr(self, name)
+            if name in SHARES:
+                values[name] = 1 / (1 + (1 / value - 1) * factor)
+            elif name == "knee":
+                values[name] = min(1 + (value - 1) * factor, _SHARPEST_KNEE)
+            else:
+                values[name] = value * factor
+        return msgspec.structs.replace(self, **values)
+
+
+NAMES = Efficiencies.__struct_fields__
+SHARES = frozenset(name for name, kind in Efficiencies.__annotations__.items() if kind is Share)

@@ -1,0 +1,50 @@
+"""Laying one source of engine settings over another."""
+
+import msgspec
+
+from queuecast.hardware.models import load_model
+from queuecast.hardware.profile import Measured, Profile, Where
+from queuecast.hardware.settings import EngineSettings
+from queuecast.hardware.shape import Model
+
+_KV_SIZES = ("kv_tokens", "kv_blocks", "kv_cache_bytes")
+_MEMORY = ("gpu_memory_utilization", "block_size", "kv_dtype", "weight_dtype", "tp")
+
+
+def overlay(under: EngineSettings, over: EngineSettings) -> EngineSettings:
+    """A KV size given in any one way takes the place of the other ways."""
+    own = {
+        name: value for name in EngineSettings.__struct_fields__ if (value := getattr(over, name)) is not None
+    }
+    if own.keys() & _KV_SIZES:
+        own = dict.fromkeys(_KV_SIZES) | own
+    return msgspec.structs.replace(under, **own)
+
+
+def with_measured(settings: EngineSettings, measured: Measured) -> EngineSettings:
+    """What the user leaves open is as it was measured. The KV size holds while nothing that bears on it changes."""
+    under = measured.settings
+    known = msgspec.structs.replace(under, tp=measured.where.tp, weight_dtype=measured.where.weight_dtype)
+    if any(getattr(settings, name) not in (None, getattr(known, name)) for name in _MEMORY):
+        under = msgspec.structs.replace(under, **dict.fromkeys(_KV_SIZES))
+    return overlay(under, settings)
+
+
+def as_measured(
+    profile: Profile | None, model_name: str | None, gpu_name: str | None, settings: EngineSettings
+) -> tuple[Model | None, str | None, EngineSettings]:
+    """Fills in what the user leaves open from the nearest deployment in a profile of their own."""
+    model = (profile and profile.models.get(model_name)) or load_model(model_name) if model_name else None
+    if profile is None or not profile.measured:
+        return model, gpu_name, settings
+    name = model and profile.name_of(model)
+    wanted = Where(gpu=gpu_name, model=name, weight_dtype=settings.weight_dtype, tp=settings.tp)
+    if measured := profile.measured_at(wanted) or profile.measured_at(Where(gpu=gpu_name, model=name)):
+        settings = with_measured(settings, measured)
+    else:  # Limits and sizes belong to one model on one GPU. The release does not.
+        measured = profile.measured_at(Where(gpu=gpu_name)) or profile.measured[0]
+        settings = overlay(EngineSettings(vllm_version=measured.settings.vllm_version), settings)
+        if name is None:
+            known = EngineSettings(tp=measured.settings.tp, weight_dtype=measured.settings.weight_dtype)
+            settings = overlay(known, settings)
+    return model or profile.models[measured.where.model or ""], gpu_name or measured.where.gpu, settings

@@ -1,0 +1,53 @@
+"""Profiles on disk, as JSON."""
+
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from queuecast.files.documents import check_version, convert, read_json
+from queuecast.files.errors import InputError, unknown
+from queuecast.hardware.efficiencies import NAMES
+from queuecast.hardware.profile import FORMAT_VERSION, Profile
+
+SHIPPED_PATH = Path(__file__).with_name("shipped_profile.json")
+DATASHEET = "datasheet"
+"""In place of a file's name: typical efficiencies, fitted to nothing."""
+
+
+@cache
+def shipped_profile() -> Profile:
+    return msgspec.json.decode(SHIPPED_PATH.read_bytes(), type=Profile)
+
+
+def load_profile(path: str | Path | None) -> Profile:
+    if path is None:
+        return shipped_profile()
+    if path == DATASHEET:
+        return Profile()
+    document = read_json(path)
+    if not isinstance(document, dict) or "efficiencies" not in document:
+        raise InputError(f"{path} is not a profile: it has no efficiencies. `queuecast calibrate` makes one.")
+    check_version(document.get("version"), FORMAT_VERSION, str(path))
+    profile = convert(document, Profile, str(path))
+    for adjustment in profile.adjustments:
+        for name in adjustment.factors.keys() - set(NAMES):
+            raise InputError(f"{path}: {unknown('efficiency', name, NAMES)}")
+    for measured in profile.measured:
+        if None in msgspec.structs.astuple(measured.where) or measured.where.model not in profile.models:
+            raise InputError(
+                f"{path}: each entry of measured needs a gpu, a weight_dtype, a tp and one of the file's models."
+            )
+    return profile
+
+
+def write_profile(profile: Profile, path: str | Path) -> None:
+    from queuecast.files.atomic import atomic_write
+
+    document = msgspec.to_builtins(profile)
+    for measured in document["measured"]:
+        measured["settings"] = {
+            name: value for name, value in measured["settings"].items() if value is not None
+        }
+    with atomic_write(path) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(document), indent=2).decode() + "\n")

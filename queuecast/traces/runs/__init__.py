@@ -1,0 +1,1 @@
+"""Measured runs of real servers, in the formats that benchmarks save."""

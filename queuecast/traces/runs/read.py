@@ -1,0 +1,83 @@
+"""Reading measured runs in any format that we know. The format is told from the content."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from queuecast.files.documents import parse_json
+from queuecast.files.errors import InputError
+from queuecast.files.table import read_table
+from queuecast.files.text import read_text
+from queuecast.traces.runs.guidellm import FLAT_TTFT, is_flat, is_native, read_flat, read_native
+from queuecast.traces.runs.logged import FACTS_FILE, read_folder, read_log_run
+from queuecast.traces.runs.points import read_points
+from queuecast.traces.runs.run import Facts, Figures, Run
+from queuecast.traces.runs.sources import with_source
+from queuecast.traces.runs.vllm_bench import is_vllm_bench, read_vllm_bench
+
+_FORMATS = (
+    "a run folder, a table of points, a request log, the JSON of `vllm bench serve` or a GuideLLM report"
+)
+
+
+class _NotARunError(InputError):
+    pass
+
+
+def read_runs(paths: Iterable[str | Path]) -> list[Run]:
+    """A folder is a run if it has a run.json. Otherwise it stands for the run folders and files in it."""
+    given = {Path(path).expanduser().absolute(): Path(path).expanduser() for path in paths}
+    if not given:
+        raise InputError(f"No runs were given. Name {_FORMATS}.")
+    return [with_source(run) for path in given.values() for run in _read(path)]
+
+
+def _read(path: Path) -> list[Run]:
+    try:
+        if path.name == FACTS_FILE or (path.stem == "requests" and path.with_name(FACTS_FILE).is_file()):
+            return [read_folder(path.parent)]
+        if (path / FACTS_FILE).is_file():
+            return [read_folder(path)]
+        runs = list(_inside(path)) if path.is_dir() else _read_file(path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if not runs:
+        raise InputError(f"{path} has no runs in it; expected {_FORMATS}.")
+    return runs
+
+
+def _inside(folder: Path) -> Iterator[Run]:
+    for path in sorted(folder.glob("[!.]*")):
+        if (path / FACTS_FILE).is_file():
+            yield read_folder(path)
+        elif path.suffix in (".csv", ".json", ".jsonl") and path.is_file():
+            try:
+                yield from _read_file(path)
+            except _NotARunError:  # Such as a profile that was saved beside its runs.
+                continue
+
+
+def _read_file(path: Path) -> list[Run]:
+    if ".json" in path.suffixes and (text := read_text(path)).count("\n{") < 1:
+        document = parse_json(text, path)
+        if is_vllm_bench(document):
+            return [read_vllm_bench(document, path)]
+        if is_native(document):
+            return read_native(document, path)
+        if isinstance(document, dict):
+            raise _NotARunError(f"{path} is not a measured run; expected {_FORMATS}.")
+    expected = (
+        *Facts.__struct_fields__,
+        *Figures.__struct_fields__,
+        "arrival_s",
+        "ttft_s",
+        "e2e_s",
+        FLAT_TTFT,
+    )
+    table = read_table(path, expect=expected)
+    if is_flat(table):
+        return read_flat(table)
+    if table.find("ttft_s", "e2e_s"):
+        return [read_log_run(path)]
+    if table.find("input_min", "output_min", *Figures.__struct_fields__):
+        return read_points(table)
+    raise _NotARunError(f"{path} has no measured times, such as ttft_s or ttft_mean_ms; expected {_FORMATS}.")
