@@ -10,9 +10,10 @@ from queuecast.sched.bench.load import Stage
 from queuecast.sched.bench.measured import Measured
 from queuecast.sched.bench.setup import Setup
 from queuecast.traces.log import OK, write_log
+from queuecast.traces.runs.logged import FACTS_FILE, FORMAT_VERSION
+from queuecast.traces.runs.run import Facts
 
-FORMAT_VERSION = 1
-RUN, REQUESTS = "run.json", "requests.csv"
+REQUESTS_FILE = "requests.csv"
 
 
 def check_unused(out: Path) -> None:
@@ -20,7 +21,7 @@ def check_unused(out: Path) -> None:
     try:
         if out.exists() and not out.is_dir():
             raise InputError(f"{out} is a file; --out names a folder.")
-        if any(any(out.glob(pattern)) for pattern in (RUN, REQUESTS, f"*/{RUN}")):
+        if any(any(out.glob(pattern)) for pattern in (FACTS_FILE, REQUESTS_FILE, f"*/{FACTS_FILE}")):
             raise InputError(f"{out} already holds a run. Give another --out, or move that one away.")
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}.") from None
@@ -31,7 +32,7 @@ def create(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror}.") from None
-    check_writable(folder / RUN)
+    check_writable(folder / FACTS_FILE)
 
 
 def write_run(
@@ -40,41 +41,41 @@ def write_run(
     """run.json comes last, so a folder that has one is whole."""
     engine, summary, ok = setup.engine, run.summary, run.log.status == OK
     inputs, outputs = run.log.input_tokens[ok], run.log.output_tokens[ok]
-    document = {
-        "version": FORMAT_VERSION,
-        "id": run_id,
-        "model": setup.model,
-        "gpu": setup.gpu,
-        "tensor_parallel": engine.tp,
-        "weight_dtype": engine.weight_dtype,
-        "kv_dtype": engine.kv_dtype,
-        "engine_version": engine.vllm_version,
-        "max_batched_tokens": engine.max_batched_tokens,
-        "max_seqs": engine.max_seqs,
-        "kv_tokens": engine.kv_tokens,
-        "gpu_memory_utilization": engine.gpu_memory_utilization,
-        "prefix_cache": engine.prefix_cache,
-        "arrival": stage.arrival,
-        "rate_rps": stage.rate_rps,
-        "concurrency": stage.clients,
-        "requests": summary.completed,
-        "duration_s": summary.duration_s,
-        "input_min": int(inputs.min()),
-        "input_max": int(inputs.max()),
-        "output_min": int(outputs.min()),
-        "output_max": int(outputs.max()),
-        "replicas": setup.replicas,
-        "block_size": engine.block_size,
-        "kv_blocks": engine.kv_blocks,
-        "max_model_len": engine.max_model_len,
-        "async_scheduling": engine.async_scheduling,
-        "enforce_eager": engine.enforce_eager,
-        "chunked_prefill": engine.chunked_prefill,
-        "interrupted": interrupted,
-        "lateness_p99_ms": summary.lateness_p99_ms,
-    }
+    facts = Facts(
+        id=run_id,
+        model=setup.model,
+        gpu=setup.gpu,
+        tensor_parallel=engine.tp,
+        weight_dtype=engine.weight_dtype,
+        kv_dtype=engine.kv_dtype,
+        engine_version=engine.vllm_version,
+        max_batched_tokens=engine.max_batched_tokens,
+        max_seqs=engine.max_seqs,
+        kv_tokens=engine.kv_tokens,
+        gpu_memory_utilization=engine.gpu_memory_utilization,
+        prefix_cache=engine.prefix_cache,
+        arrival=stage.arrival,
+        rate_rps=stage.rate_rps,
+        concurrency=stage.clients,
+        requests=summary.completed,
+        duration_s=summary.duration_s,
+        input_min=int(inputs.min()),
+        input_max=int(inputs.max()),
+        output_min=int(outputs.min()),
+        output_max=int(outputs.max()),
+        replicas=setup.replicas,
+        block_size=engine.block_size,
+        kv_blocks=engine.kv_blocks,
+        max_model_len=engine.max_model_len,
+        async_scheduling=engine.async_scheduling,
+        enforce_eager=engine.enforce_eager,
+        chunked_prefill=engine.chunked_prefill,
+        interrupted=interrupted,
+        lateness_p99_ms=summary.lateness_p99_ms,
+    )
+    document = {"version": FORMAT_VERSION} | msgspec.structs.asdict(facts)
     create(folder)
     check_unused(folder)
-    write_log(run.log, folder / REQUESTS)
-    with atomic_write(folder / RUN, binary=True) as file:
+    write_log(run.log, folder / REQUESTS_FILE)
+    with atomic_write(folder / FACTS_FILE, binary=True) as file:
         file.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")

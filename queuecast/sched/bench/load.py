@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import inf
 from time import perf_counter
+from typing import Literal
 
 from queuecast.sched.bench.dialect import Dialect
 from queuecast.sched.bench.endpoint import Endpoint
@@ -26,7 +27,7 @@ class Stage:
     trace: Trace
     clients: int | None = None
     """None for an open loop, at the trace's arrival times."""
-    arrival: str = "closed"
+    arrival: Literal["even", "poisson", "closed", "recorded"] = "closed"
     rate_rps: float | None = None
     send_for_s: float = inf
     """Later requests are not sent, though each client sends its first."""

@@ -19,4 +19,6 @@ def replay(scenario: Scenario, budget_s: float | None) -> Stage:
         return stage
     pattern = scenario.arrivals or ("poisson" if scenario.rate else "recorded")
     rate_rps = scenario.rate * scenario.speedup if scenario.rate else trace.rate_rps
-    return replace(stage, arrival=pattern, rate_rps=rate_rps)
+    if pattern in ("even", "poisson"):
+        return replace(stage, arrival=pattern, rate_rps=rate_rps)
+    return replace(stage, arrival="recorded", rate_rps=rate_rps)

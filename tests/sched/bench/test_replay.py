@@ -8,6 +8,7 @@ import pytest
 
 from queuecast import InputError, bench
 from queuecast.traces.log import STATUSES, read_log
+from queuecast.traces.runs.logged import read_folder
 
 
 def shared_tokens(one, other):
@@ -50,6 +51,16 @@ def test_an_open_loop_keeps_its_timetable_and_records_its_lateness(serve, out, t
     assert report.runs[0].duration_s + 2e-3 * report.lateness_p99_ms >= 4 / 50 - 0.002
     run = json.loads((out / "run.json").read_text())
     assert (run["arrival"], run["rate_rps"], run["lateness_p99_ms"]) == ("even", 50, report.lateness_p99_ms)
+
+
+@pytest.mark.parametrize("arrivals", ["recorded", "poisson", "gamma", "daily"])
+def test_calibrate_reads_a_run_as_bench_reported_it(serve, out, trace_of, arrivals):
+    trace = trace_of((10, 2), (20, 4), (600, 2))
+    (summary,) = bench(url=serve().url, out=out, trace=trace, arrivals=arrivals, rate=200).runs
+    run = read_folder(out)
+    assert (run.facts.requests, run.facts.kv_blocks) == (2, 200)
+    assert run.measured.e2e_mean_s == pytest.approx(summary.e2e_s.mean)
+    assert run.measured.ttft_mean_ms == pytest.approx(summary.ttft_ms.mean)
 
 
 def test_a_closed_loop_never_has_more_in_flight_than_clients(serve, out, trace_of):
