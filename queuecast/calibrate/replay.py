@@ -9,9 +9,8 @@ from queuecast.calibrate.case import Case
 from queuecast.files.errors import InputError
 from queuecast.hardware.engine import Engine
 from queuecast.hardware.timing import Timing
-from queuecast.policies.ordering.fcfs import Fcfs
-from queuecast.policies.routing.least_loaded import LeastLoaded
-from queuecast.sim.cluster import Outcome, Setup, run_cluster
+from queuecast.sim.cluster import run_cluster
+from queuecast.sim.setup import Outcome, Servers, Setup
 from queuecast.traces.log import OK, RequestLog
 from queuecast.traces.randomness import stream
 from queuecast.traces.runs.figures import Sample, summarise
@@ -58,7 +57,7 @@ def replay(case: Case, engine: Engine, timing: Timing, effort: Effort = FULL, re
         trace = replace(trace, input_tokens=trace.input_tokens + case.template_tokens)
         if trace.max_tokens is None:  # Benchmarks force the length, so there is no stop token to wait for.
             trace = replace(trace, max_tokens=trace.output_tokens)
-        setup = Setup(engine, timing, case.replicas, Fcfs, LeastLoaded(), clients=clients)
+        setup = Setup([Servers.plain(engine, timing, case.replicas)], clients=clients)
         outcome = run_cluster(trace, setup)
         if rejected := int((outcome.log.status != OK).sum()):
             raise InputError(
@@ -85,7 +84,7 @@ def replay(case: Case, engine: Engine, timing: Timing, effort: Effort = FULL, re
             outcomes.append(simulate(_draw(case, size, repeat)))
             samples.append(_counted(outcomes[-1].log, run.window_s, size == whole))
     figures = summarise(samples, by_length=run.by_length, window_s=run.window_s)
-    return Replayed(samples, figures, max(each.peak_kv_usage for each in outcomes), len(samples[0].log))
+    return Replayed(samples, figures, max(max(each.peak_kv_usages) for each in outcomes), len(samples[0].log))
 
 
 def _whole_length(case: Case) -> int:

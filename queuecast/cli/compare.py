@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from queuecast.cli.flags import read_settings
-from queuecast.cli.options import Json, ScenarioFile
+from queuecast.cli.options import Json, ScenarioFile, check_log_path
 from queuecast.cli.output import print_json, progress_bar
 
 
@@ -21,14 +21,13 @@ def compare(
     json: Json = False,
     **flags: str | None,
 ) -> None:
-    from queuecast.files.table_writer import check_table_path
     from queuecast.sim.api import sweep
     from queuecast.sim.runs import run_scenarios
 
     scenarios = sweep(scenario, read_settings(flags, sweeps=True))
     logs = [] if requests_out is None else [_numbered(requests_out, n + 1) for n in range(len(scenarios))]
-    for log in logs:
-        check_table_path(log)
+    for log in filter(None, (requests_out, *logs)):
+        check_log_path(log, scenarios)
     with progress_bar("Simulating") as progress:
         results = run_scenarios(scenarios, progress)
     for result, log in zip(results, logs, strict=False):
@@ -36,7 +35,7 @@ def compare(
     if json:
         print_json({"runs": [result.to_dict() for result in results]})
     else:
-        from queuecast.cli.report import print_comparison
+        from queuecast.cli.comparison import print_comparison
 
         print_comparison(scenarios, results)
 

@@ -11,12 +11,21 @@ import msgspec
 from cyclopts import Group, Parameter
 
 from queuecast.cli.options import COLUMNS_HELP, flag_name, parse_columns
+from queuecast.files.errors import InputError
 from queuecast.hardware.settings import EngineSettings
 from queuecast.scenario.scenario import Scenario
 
-_SECTIONS = {"trace": "Traffic", "model": "Fleet", "policy": "Scheduling", "slo_ttft_ms": "Results"}
+_SECTIONS = {
+    "trace": "Traffic",
+    "model": "Fleet",
+    "prefill_replicas": "Prefill and decode pools",
+    "policy": "Scheduling",
+    "max_in_flight": "Admission",
+    "slo_ttft_ms": "Results",
+}
 """The headings of --help, by the first field under each."""
 _ENGINE = "Engine (by default, as vLLM would choose)"
+_IN_THOUSANDS = ("kv_tokens", "kv_cache_bytes", "max_model_len")
 _METAVARS = {bool: "[true|false]", int: "N", float: "X"}
 _TRUTHS = {"true": True, "false": False}
 
@@ -128,6 +137,12 @@ def _split(name: str, text: str) -> list[str]:
         return re.split(r",\s*(?=-|vllm )", text)
     if name in ("trace", "model") and Path(text).exists():
         return [text]
+    if name in _IN_THOUSANDS and re.fullmatch(r"\d{1,3}(,\d{3})+", text):
+        raise InputError(
+            f"{name} is {text}, which could be one number or a list. Write {text.replace(',', '')}."
+        )
+    if int in _FLAGS[name].kinds and re.search(r",0\d", text):
+        raise InputError(f"{name} is {text}. Commas make a list, so write numbers without them.")
     return [part.strip() for part in text.split(",")]
 
 

@@ -1,10 +1,15 @@
 """Options that several commands have."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from queuecast.files.errors import InputError, shown
+
+if TYPE_CHECKING:
+    from queuecast.scenario.scenario import Scenario
 
 COLUMNS_HELP = (
     "For a trace in a format of your own: input_tokens=THEIRS,output_tokens=THEIRS,arrival_s=THEIRS."
@@ -29,3 +34,13 @@ def parse_columns(text: str | None) -> dict[str, str]:
 def flag_name(word: str) -> str:
     """The parameter that a word such as `--max-seqs=8` sets."""
     return word.removeprefix("--").partition("=")[0].replace("-", "_")
+
+
+def check_log_path(path: str | Path, scenarios: Iterable["Scenario"]) -> None:
+    """Fail before the run if the request log cannot go there, or would take the place of the run's own trace."""
+    from queuecast.files.table_writer import check_table_path
+
+    check_table_path(path)
+    for trace in {scenario.trace for scenario in scenarios if scenario.trace}:
+        if Path(path).expanduser().resolve() == Path(trace).expanduser().resolve():
+            raise InputError(f"--requests-out would overwrite the trace {trace}. Give it another name.")

@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from queuecast.cli.flags import read_settings
-from queuecast.cli.options import Json, ScenarioFile
+from queuecast.cli.options import Json, ScenarioFile, check_log_path
 from queuecast.cli.output import print_json, progress_bar
 from queuecast.scenario.load import load_scenario
 
@@ -18,12 +18,11 @@ def simulate(
     json: Json = False,
     **flags: str | None,
 ) -> None:
-    from queuecast.files.table_writer import check_table_path
     from queuecast.sim.runs import run_scenarios
 
     settings = load_scenario(scenario, read_settings(flags, sweeps=False))
     if requests_out is not None:
-        check_table_path(requests_out)
+        check_log_path(requests_out, [settings])
     with progress_bar("Simulating") as progress:
         (result,) = run_scenarios([settings], progress)
     if requests_out is not None:

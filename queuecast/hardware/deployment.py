@@ -55,6 +55,12 @@ class Deployment:
             + sum(timing.context_s * context + timing.window_s * min(context, window) for context in contexts)
         )
 
+    def kv_bytes(self, start_token: int, end_token: int, /) -> float:
+        """The KV of a prompt's tokens from one to another, on all of a replica's GPUs together."""
+        model, tokens = self.model, end_token - start_token
+        in_window = model.window_layers * min(tokens, model.window_tokens)
+        return ((model.layers - model.window_layers) * tokens + in_window) * self.shard.kv_bytes * self.tp
+
     def floor_s(self, contexts: Sequence[int] = (), chunks: Sequence[tuple[int, int]] = ()) -> float:
         """The least that the same step could take: bytes over bandwidth, or FLOPs over peak."""
         return self.shard.floor_s(contexts, chunks)

@@ -1,6 +1,12 @@
 """A request as a policy sees it."""
 
+from collections.abc import Hashable
+from math import inf
+
 from msgspec import Struct
+
+Prefix = tuple[tuple[Hashable, int], ...]
+"""Ever longer beginnings of a prompt: a key that is equal for equal beginnings, and the length in tokens."""
 
 
 class Job(Struct, eq=False, gc=False):
@@ -17,5 +23,12 @@ class Job(Struct, eq=False, gc=False):
     tenant: str = ""
     request_class: str = ""
     model: str = ""
+    streams: bool = True
+    """Whether the answer comes token by token, so that the dispatcher sees it begin."""
     predicted_tokens: float = 0.0
     """The predictor's estimate of the output length."""
+    deadline_s: float = inf
+    """When its first token is due."""
+    preemptible: bool = False
+    prefix: Prefix = ()
+    """Filled in only for a router that reads it."""

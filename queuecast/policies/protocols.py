@@ -1,14 +1,15 @@
 """What each kind of policy has to offer."""
 
-from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
+
+from msgspec import Struct
 
 from queuecast.policies.job import Job
 
 
 @runtime_checkable
 class Ordering(Protocol):
-    """Decides which waiting request goes next."""
+    """Decides which waiting request goes next. An order that no fixed key can express is a `Queue`."""
 
     def key(self, job: Job) -> float:
         """Asked once, when the job joins a queue. The lowest goes first; ties go in order of arrival."""
@@ -20,15 +21,23 @@ class Predictor(Protocol):
     def predict(self, job: Job) -> float:
         """Output tokens."""
 
+    def observe(self, job: Job, output_tokens: int) -> None:
+        """Told of each answer that has ended."""
 
-@dataclass(slots=True)
-class Loads:
-    """What the dispatcher knows of its replicas, which go by their index."""
 
-    in_flight: list[int]
-    """Requests sent to each that have not come back."""
+class Loads(Struct, eq=False):
+    """What the dispatcher knows of the replicas that could serve a job. Lists go by a replica's index."""
+
+    replicas: list[int]
     open: list[int]
-    """The replicas that may be sent another, in ascending order."""
+    """Those of them that may be sent another request, in ascending order."""
+    load: list[float]
+    """Requests sent that have not come back, with one more, over the replica's weight."""
+    waiting: list[int]
+    """The engine's own queue, at the latest scrape of its metrics."""
+    kv_tokens: list[int]
+    held: int = 0
+    """Jobs that the dispatcher is holding back for these replicas."""
 
 
 class Router(Protocol):

@@ -45,10 +45,10 @@ def build_fleet(scenario: Scenario) -> Fleet:
                 f"{name} is {value}, in place of the {getattr(line.settings, name)} in vllm_args."
             )
 
-    replicas = scenario.replicas * (line.data_parallel or 1)
+    replicas = (scenario.replicas or 1) * (line.data_parallel or 1)
     if replicas > MAX_REPLICAS:
         raise InputError(f"replicas × --data-parallel-size is {replicas:,}; the limit is {MAX_REPLICAS:,}.")
-    if replicas != scenario.replicas:
+    if (line.data_parallel or 1) > 1:
         warnings.append(f"Each data-parallel rank is simulated as a replica of its own: {replicas} in all.")
 
     profile = None if scenario.profile is None else load_profile(scenario.profile)

@@ -3,16 +3,20 @@
 from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from queuecast.files.documents import check_version, convert, read_toml
+from queuecast.files.errors import InputError
 from queuecast.hardware.profile_file import DATASHEET
-from queuecast.scenario.scenario import FORMAT_VERSION, Scenario
+from queuecast.scenario.checks import check
+from queuecast.scenario.scenario import FORMAT_VERSION, FleetEntry, Scenario
 
 Source = str | PathLike[str] | None
+S = TypeVar("S", Scenario, FleetEntry)
 
+_KV_SIZE = ("kv_tokens", "kv_blocks", "kv_cache_bytes")
 _DISPLACED = {
     "trace": ("synthetic",),
     "synthetic": ("trace", "columns"),
@@ -20,45 +24,88 @@ _DISPLACED = {
     "rate": ("clients", "speedup"),
     "speedup": ("clients",),
     "arrivals": ("clients",),
+    "replicas": ("prefill_replicas", "decode_replicas"),
+    "prefill_replicas": ("replicas",),
+    "decode_replicas": ("replicas",),
+    **dict.fromkeys(_KV_SIZE, _KV_SIZE),
 }
-"""Setting one of these takes the place of the file's other ways to say the same thing."""
+"""Setting one of these takes the place of the other ways to say the same thing."""
+_OUTDATED = {
+    "gpu": ("price", *_KV_SIZE),
+    **dict.fromkeys(("model", "tp", "weight_dtype", "kv_dtype"), _KV_SIZE),
+}
+"""Changing one of these drops what was known only of the old value."""
 
 
 def load_scenario(source: Source, settings: Mapping[str, object]) -> Scenario:
     """Every way in ends here, so a Scenario that the simulator gets has been checked."""
-    fields = {} if source is None else _plain(_read(Path(source)))
-    for name, value in settings.items():
-        if value is not None:
-            for displaced in _DISPLACED.get(name, ()):
-                fields.pop(displaced, None)
-    return convert(fields | _plain(dict(settings)), Scenario, "")
+    if not isinstance(source, str | PathLike | None):
+        raise InputError("A scenario is the path of a file. Give settings as keywords: simulate(**settings).")
+    scenario = Scenario() if source is None else _read(Path(source))
+    given = convert(_plain(settings), Scenario, "")
+    changes = {name: getattr(given, name) for name in settings}
+    if scenario.fleet and "fleet" not in changes:
+        changes["fleet"] = _overlay_fleet(scenario.fleet, changes)
+    scenario = overlay(scenario, changes)
+    check(scenario)
+    return scenario
+
+
+def overlay(base: S, changes: Mapping[str, Any]) -> S:
+    dropped: list[str] = []
+    for name, value in changes.items():
+        if value:
+            dropped += _DISPLACED.get(name, ())
+        if getattr(base, name) is not None and str(getattr(base, name)).lower() != str(value).lower():
+            dropped += _OUTDATED.get(name, ())
+    usual = type(base)()
+    reset = {name: getattr(usual, name) for name in dropped if name in base.__struct_fields__}
+    return msgspec.structs.replace(base, **reset | dict(changes))
+
+
+def _overlay_fleet(fleet: tuple[FleetEntry, ...], changes: dict[str, Any]) -> tuple[FleetEntry, ...]:
+    """A setting overrides the same field of every pool, and `decode_gpu` and the like that of a role's pools."""
+    by_role = {
+        role: {
+            name: changes.pop(f"{role}_{name}")
+            for name in ("replicas", "gpu", "tp")
+            if f"{role}_{name}" in changes
+        }
+        for role in {entry.role for entry in fleet}
+    }
+    everywhere = {name: value for name, value in changes.items() if name in FleetEntry.__struct_fields__}
+    return tuple(
+        overlay(entry, everywhere | by_role[entry.role])
+        for entry in fleet
+        if by_role[entry.role].get("replicas") != 0
+    )
 
 
 def _read(path: Path) -> Scenario:
     document = read_toml(path)
     check_version(document.get("version"), FORMAT_VERSION, str(path))
     scenario = convert(document, Scenario, str(path))
-    # Paths count from the file's folder. A model or a policy may also be a name that is no path.
+    fleet = tuple(_from_folder(entry, path.parent) for entry in scenario.fleet)
+    return msgspec.structs.replace(_from_folder(scenario, path.parent), fleet=fleet)
+
+
+def _from_folder(settings: S, folder: Path) -> S:
+    """Paths count from the file's folder. A model or a policy may also be a name that is no path."""
     beside = {}
-    if scenario.trace is not None:
-        beside["trace"] = str(path.parent / Path(scenario.trace).expanduser())
-    if scenario.model is not None and (path.parent / scenario.model).exists():
-        beside["model"] = str(path.parent / scenario.model)
-    if scenario.profile not in (None, DATASHEET):
-        beside["profile"] = str(path.parent / Path(scenario.profile or "").expanduser())
-    if ".py:" in scenario.policy:
-        beside["policy"] = str(path.parent / scenario.policy)
-    return msgspec.structs.replace(scenario, **beside)
+    for name in ("trace", "profile", "model", "policy", "within"):
+        if (text := getattr(settings, name, None)) and (name, text) != ("profile", DATASHEET):
+            path = folder / Path(text).expanduser()
+            if name in ("trace", "profile") or ".py:" in text or (name == "model" and path.exists()):
+                beside[name] = str(path)
+    return msgspec.structs.replace(settings, **beside)
 
 
-def _plain(value: object) -> dict[str, Any]:
-    fields: dict[str, Any] = msgspec.to_builtins(value, enc_hook=_plain_value)
-    return fields
+def _plain(settings: Mapping[str, object]) -> Any:
+    return msgspec.to_builtins(dict(settings), enc_hook=_plain_value)
 
 
 def _plain_value(value: Any) -> object:
+    """Paths and NumPy's numbers. Anything else becomes text, which the field's own check refuses."""
     if isinstance(value, PathLike):
         return fspath(value)
-    return (
-        value.item() if hasattr(value, "item") else repr(value)
-    )  # NumPy's numbers; the rest is refused later.
+    return value.tolist() if hasattr(value, "tolist") else repr(value)

@@ -1,30 +1,41 @@
-"""The policies that a scenario names, as objects."""
+"""The policies that a scenario names, as objects. Each call makes new ones, since most keep state."""
 
-import sys
 from collections.abc import Callable
-from importlib import import_module
-from pathlib import Path
-from typing import Any
+from functools import partial
 
-from queuecast.files.errors import InputError, unknown
+from queuecast.files.errors import unknown
+from queuecast.policies.admission.gate import Gate
 from queuecast.policies.ordering.aging import Aging
-from queuecast.policies.ordering.fcfs import Fcfs
+from queuecast.policies.ordering.bounded import Bounded
+from queuecast.policies.ordering.deadline import Deadline
+from queuecast.policies.ordering.fair import Fair
+from queuecast.policies.ordering.priority import ByPriority
+from queuecast.policies.ordering.queues import ByArrival, ByKey, Queue
 from queuecast.policies.ordering.sjf import Sjf
-from queuecast.policies.protocols import Ordering, Router
+from queuecast.policies.protocols import Router
+from queuecast.policies.routing.adaptive import Adaptive
 from queuecast.policies.routing.least_loaded import LeastLoaded
+from queuecast.policies.routing.prefix import ByPrefix
 from queuecast.policies.routing.round_robin import RoundRobin
+from queuecast.policies.tenants import RequestClass
 from queuecast.scenario.scenario import Scenario
 
-ENTRY_POINTS = "queuecast.policies"
-
-ORDERINGS: dict[str, Callable[[Scenario], Ordering]] = {
-    "fcfs": lambda _: Fcfs(),
-    "sjf": lambda _: Sjf(),
-    "aging": lambda scenario: Aging(scenario.aging_tokens_per_s),
+ORDERINGS: dict[str, Callable[[Scenario], Queue]] = {
+    "fcfs": lambda _: ByArrival(),
+    "sjf": lambda _: ByKey(Sjf()),
+    "aging": lambda scenario: ByKey(Aging(scenario.aging_tokens_per_s)),
+    "deadline": lambda _: ByKey(Deadline()),
+    "priority": lambda scenario: ByPriority(partial(_order, scenario.within, scenario)),
+    "fair": lambda scenario: Fair(
+        {name: tenant.weight for name, tenant in scenario.tenants.items()},
+        partial(_order, scenario.within, scenario),
+    ),
 }
 ROUTERS: dict[str, Callable[[Scenario], Router]] = {
     "round-robin": lambda _: RoundRobin(),
     "least-loaded": lambda _: LeastLoaded(),
+    "prefix": lambda scenario: ByPrefix(scenario.prefix_affinity),
+    "adaptive": lambda scenario: Adaptive(scenario.prefix_affinity, scenario.saturated_waiting),
 }
 
 
@@ -34,52 +45,40 @@ def make_router(scenario: Scenario) -> Router:
     return ROUTERS[scenario.router](scenario)
 
 
-def make_ordering(scenario: Scenario) -> Ordering:
-    """A new one each time: a user's own may keep state."""
-    name = scenario.policy
-    if name in ORDERINGS:
-        return ORDERINGS[name](scenario)
-    factory = _import(name) if ":" in name else _entry_point(name)
-    try:
-        ordering = factory(**scenario.policy_options)
-    except TypeError as error:
-        raise InputError(f"Policy {name} cannot be built from [policy_options]: {error}.") from None
-    if not isinstance(ordering, Ordering):
-        raise InputError(f"Policy {name} has no method key(job), which gives a request's place in the queue.")
-    return ordering
+def make_queue(scenario: Scenario, by_priority: bool = False) -> Queue:
+    """`by_priority`: for an engine that puts priority first, whatever the policy."""
+    order = partial(_order, scenario.policy, scenario)
+    queue = ByPriority(order) if by_priority and scenario.policy != "priority" else order()
+    return queue if scenario.max_wait_s is None else Bounded(queue, scenario.max_wait_s)
+
+
+def make_gate(scenario: Scenario) -> Gate | None:
+    """None where it would have nothing to do."""
+    usual = RequestClass(slo_ttft_ms=scenario.slo_ttft_ms, queue_timeout_s=scenario.queue_timeout_s)
+    limited = scenario.max_queued is not None or scenario.queue_timeout_s or scenario.shed
+    if not (scenario.tenants or scenario.classes or limited or "deadline" in orders(scenario)):
+        return None
+    return Gate(scenario.tenants, scenario.classes, usual, max_queued=scenario.max_queued, shed=scenario.shed)
+
+
+def orders(scenario: Scenario) -> set[str]:
+    """The names of all the orderings at work."""
+    names = {scenario.policy}
+    return names | {scenario.within} if names & {"priority", "fair"} else names
 
 
 def needs_lengths(scenario: Scenario) -> bool:
     """Whether any policy of the scenario may read a predicted length."""
-    return scenario.policy != "fcfs"
+    return bool(
+        orders(scenario) - {"fcfs", "priority", "deadline"}
+        or any(tenant.tokens_per_s for tenant in scenario.tenants.values())
+        or any(entry.up_to_tokens for entry in scenario.fleet)
+    )
 
 
-def _entry_point(name: str) -> Any:
-    from importlib.metadata import entry_points
+def _order(name: str, scenario: Scenario) -> Queue:
+    if name in ORDERINGS:
+        return ORDERINGS[name](scenario)
+    from queuecast.scenario.own_policy import load_policy
 
-    installed = entry_points(group=ENTRY_POINTS)
-    if name not in installed.names:
-        raise unknown(
-            "policy", name, [*ORDERINGS, *sorted(installed.names)], "Name your own as module:Class."
-        )
-    return _import(installed[name].value)
-
-
-def _import(name: str) -> Any:
-    """`package.module:Class`, found in the working folder too, or `path/file.py:Class`."""
-    module, _, attribute = name.rpartition(":")
-    sys.path.append(str(Path.cwd()))
-    try:
-        if module.endswith(".py"):
-            from runpy import run_path
-
-            names = run_path(module)
-        else:
-            names = vars(import_module(module))
-    except Exception as error:  # It is the user's code, and may raise anything.
-        raise InputError(f"Policy {name} cannot be loaded: {type(error).__name__}: {error}.") from error
-    finally:
-        sys.path.remove(str(Path.cwd()))
-    if attribute not in names:
-        raise unknown(f"name in {module}:", attribute, (key for key in names if not key.startswith("_")))
-    return names[attribute]
+    return ByKey(load_policy(name, scenario.policy_options, ORDERINGS))

@@ -1,14 +1,13 @@
 """Every setting of a run. A field's name is its key in a file, its keyword in Python and its flag."""
 
-from math import isfinite
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from queuecast.files.errors import InputError
 from queuecast.hardware.gpus import Gpu
 from queuecast.hardware.prices import Price
 from queuecast.hardware.settings import EngineSettings
+from queuecast.policies.tenants import Positive, RequestClass, Share, Tenant
 from queuecast.traces.settings import MAX_REQUESTS, Pattern, Synthetic
 
 FORMAT_VERSION = 1
@@ -20,130 +19,112 @@ DEFAULT_GPU = "A10G"
 DEFAULT_REQUESTS = 3_000
 DEFAULT_RATE = 2.0
 
+Role = Literal["colocated", "prefill", "decode"]
+
+
+def _help(text: str) -> Meta:
+    return Meta(description=text)
+
+
+def _within(least: float, most: float, text: str) -> Meta:
+    return Meta(ge=least, le=most, description=text)
+
+
+def _positive(text: str) -> Meta:
+    return Meta(gt=0, description=text)
+
+
+class FleetEntry(EngineSettings, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A `[[fleet]]` table: one pool of like replicas. What it leaves out is the scenario's."""
+
+    role: Role = "colocated"
+    replicas: Annotated[int, Meta(ge=1, le=MAX_REPLICAS)] | None = None
+    model: str | None = None
+    gpu: str | None = None
+    profile: str | None = None
+    price: Share | None = None
+    vllm_args: str | None = None
+    serves: tuple[str, ...] = ()
+    """More names by which a trace asks for its model."""
+    up_to_tokens: Annotated[int, Meta(ge=1)] | None = None
+    weight: Positive | None = None
+
 
 class Scenario(EngineSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: int = FORMAT_VERSION
 
-    trace: Annotated[
-        str | None, Meta(description="A file or folder of requests. Without one the traffic is synthetic.")
-    ] = None
-    requests: (
-        Annotated[
-            int,
-            Meta(ge=1, le=MAX_REQUESTS, description="How many requests: a trace is cut or repeated to fit."),
-        ]
-        | None
+    trace: (
+        Annotated[str, _help("A file or folder of requests. Without one the traffic is synthetic.")] | None
     ) = None
-    arrivals: (
-        Annotated[
-            Pattern, Meta(description="recorded, poisson, gamma (bursty), even, or daily (a sine curve).")
-        ]
-        | None
-    ) = None
-    rate: (
-        Annotated[
-            float, Meta(gt=0, description="Requests a second, Poisson unless --arrivals says otherwise.")
-        ]
-        | None
-    ) = None
-    speedup: Annotated[float, Meta(gt=0, description="Make the arrivals so many times faster.")] = 1.0
-    clients: (
-        Annotated[
-            int,
-            Meta(
-                ge=1, le=1_000_000, description="A closed loop: so many clients, one request each at a time."
-            ),
-        ]
-        | None
-    ) = None
-    burstiness: Annotated[
-        float, Meta(gt=0, description="For gamma arrivals: the gaps' deviation over their mean.")
-    ] = 2.0
-    day_s: Annotated[float, Meta(gt=0, description="For daily arrivals: the length of a day.")] = 86_400.0
-    day_swing: Annotated[
-        float, Meta(ge=0, le=1, description="For daily arrivals: how far the rate swings about its mean.")
-    ] = 0.5
+    requests: Annotated[int, _within(1, MAX_REQUESTS, "A trace is cut or repeated to so many.")] | None = None
+    arrivals: Annotated[Pattern, _help("recorded, poisson, gamma (bursty), even or daily.")] | None = None
+    rate: Annotated[float, _positive("Requests a second: Poisson, unless --arrivals says.")] | None = None
+    speedup: Annotated[float, _positive("Make the arrivals so many times faster.")] = 1.0
+    clients: Annotated[int, _within(1, 1_000_000, "A closed loop of so many clients.")] | None = None
+    burstiness: Annotated[float, _positive("For gamma arrivals: the gaps' deviation over their mean.")] = 2.0
+    day_s: Annotated[float, _positive("For daily arrivals: the length of a day.")] = 86_400.0
+    day_swing: Annotated[float, _within(0, 1, "For daily arrivals: how far the rate swings.")] = 0.5
+    streaming: Annotated[bool, _help("Whether answers stream, so that a sidecar sees them begin.")] = True
     columns: dict[str, str] = field(default_factory=dict)
     synthetic: Synthetic | None = None
+    tenants: dict[str, Tenant] = field(default_factory=dict)
+    classes: dict[str, RequestClass] = field(default_factory=dict)
+    model_shares: dict[str, Share] = field(default_factory=dict)
 
-    model: (
-        Annotated[
-            str, Meta(description="A Hugging Face id, or a folder with a config.json. Llama-3.1-8B if none.")
-        ]
-        | None
-    ) = None
-    gpu: (
-        Annotated[str, Meta(description="H100, H200, B200, A100-80GB, L40S, L4 and others. A10G if none.")]
-        | None
-    ) = None
-    profile: (
-        Annotated[
-            str,
-            Meta(description="A file from `calibrate`: timings, and the model, GPU and settings measured."),
-        ]
-        | None
-    ) = None
-    replicas: Annotated[int, Meta(ge=1, le=MAX_REPLICAS, description="vLLM servers.")] = 1
-    price: Annotated[float, Meta(ge=0, description="Your price of one GPU for an hour.")] | None = None
-    gpus: dict[str, Gpu] = field(default_factory=dict)
-    prices: dict[str, Annotated[float, Meta(ge=0)] | Price] = field(default_factory=dict)
-    vllm_args: Annotated[str, Meta(description="Your `vllm serve` line, or its flags.")] = ""
-
-    policy: Annotated[str, Meta(description="fcfs, sjf, aging, or your own as module:Class.")] = "fcfs"
-    policy_options: dict[str, bool | int | float | str] = field(default_factory=dict)
-    aging_tokens_per_s: Annotated[
-        float,
-        Meta(ge=0, description="For aging: the predicted tokens that a second of waiting makes up for."),
-    ] = 50.0
-    predictor: (
-        Annotated[
-            str, Meta(description="oracle, noisy or logged. By default logged if it can be, else noisy.")
-        ]
-        | None
-    ) = None
-    predictor_error: Annotated[
-        float, Meta(ge=0, le=10, description="For noisy: the standard deviation of ln(predicted / true).")
-    ] = 0.7
-    router: Annotated[str, Meta(description="least-loaded or round-robin.")] = "least-loaded"
-    max_in_flight: (
-        Annotated[
-            int,
-            Meta(
-                ge=1,
-                description="Per replica. With it the policy orders a sidecar's queue, not the engine's.",
-            ),
-        ]
-        | None
-    ) = None
-
-    slo_ttft_ms: (
-        Annotated[float, Meta(gt=0, description="The longest acceptable time to first token.")] | None
-    ) = None
-    slo_tpot_ms: Annotated[float, Meta(gt=0, description="The longest acceptable time per token.")] | None = (
+    model: Annotated[str, _help("A Hugging Face id, or a folder. Llama-3.1-8B if none.")] | None = None
+    gpu: Annotated[str, _help("H100, H200, B200, A100-80GB, L40S, L4 and others. A10G if none.")] | None = (
         None
     )
-    long_tokens: (
-        Annotated[
-            int, Meta(ge=1, description="Longer answers count as long. By default the longest fifth do.")
-        ]
+    profile: (
+        Annotated[str, _help("From `calibrate`: timings, and the model, GPU and settings measured.")] | None
+    ) = None
+    replicas: Annotated[int, _within(1, MAX_REPLICAS, "vLLM servers; 1 if none.")] | None = None
+    price: Annotated[float, _within(0, 1e12, "Your price of one GPU for an hour.")] | None = None
+    vllm_args: Annotated[str, _help("Your `vllm serve` line, or its flags.")] = ""
+    fleet: tuple[FleetEntry, ...] = ()
+    gpus: dict[str, Gpu] = field(default_factory=dict)
+    prices: dict[str, Share | Price] = field(default_factory=dict)
+
+    prefill_replicas: Annotated[int, _within(0, MAX_REPLICAS, "Replicas that only prefill.")] | None = None
+    prefill_gpu: Annotated[str, _help("Their GPU, if not --gpu.")] | None = None
+    prefill_tp: Annotated[int, _positive("Their GPUs per replica, if not --tp.")] | None = None
+    decode_replicas: Annotated[int, _within(0, MAX_REPLICAS, "Replicas that only decode.")] | None = None
+    decode_gpu: Annotated[str, _help("Their GPU, if not --gpu.")] | None = None
+    decode_tp: Annotated[int, _positive("Their GPUs per replica, if not --tp.")] | None = None
+    link_gb_per_s: Annotated[float, _within(1e-3, 1e9, "Gigabytes a second at each replica's port.")] = 25.0
+    link_latency_ms: Annotated[float, _within(0, 1e6, "Added to each transfer of KV.")] = 1.0
+    fabric_gb_per_s: Annotated[float, _within(1e-3, 1e9, "A limit on all transfers together.")] | None = None
+
+    policy: Annotated[str, _help("fcfs, sjf, aging, priority, fair, deadline, or module:Class.")] = "fcfs"
+    within: Annotated[str, _help("For priority and fair: the order within a priority or a tenant.")] = "fcfs"
+    policy_options: dict[str, bool | int | float | str] = field(default_factory=dict)
+    aging_tokens_per_s: Annotated[float, _within(0, 1e12, "For aging: what a second's wait is worth.")] = 50.0
+    max_wait_s: Annotated[float, _positive("After so long a wait, nobody overtakes a request.")] | None = None
+    predictor: Annotated[str, _help("oracle, noisy, history or logged.")] | None = None
+    predictor_error: (
+        Annotated[float, _within(0, 10, "For noisy: the deviation of ln(predicted / true).")] | None
+    ) = None
+    router: Annotated[str, _help("least-loaded, round-robin, prefix or adaptive.")] = "least-loaded"
+    prefix_affinity: Annotated[float, _within(0, 1e9, "The requests in flight that a hit is worth.")] = 8.0
+    saturated_waiting: Annotated[
+        float, _positive("For adaptive: the queue per replica that is too long.")
+    ] = 4.0
+
+    max_in_flight: (
+        Annotated[int, _positive("Per replica, or auto. The policy then orders a sidecar's queue.")]
+        | Literal["auto"]
         | None
     ) = None
-    seed: Annotated[
-        int, Meta(ge=0, lt=2**63 - MAX_SEEDS, description="The same seed gives the same bytes.")
-    ] = 0
-    seeds: Annotated[
-        int, Meta(ge=1, le=MAX_SEEDS, description="Run so many seeds, for means with confidence intervals.")
-    ] = 1
+    max_queued: Annotated[int, _within(0, 10**9, "Refuse a request when so many are held back.")] | None = (
+        None
+    )
+    queue_timeout_s: Annotated[float, _positive("Give up on a request held back so long.")] | None = None
+    shed: Annotated[bool, _help("Give up on a held request that cannot meet its TTFT SLO.")] = False
+    backend_metrics: Annotated[bool, _help("Whether the replicas have /metrics to scrape.")] = True
+    metrics_age_s: Annotated[float, _within(0.01, 3600, "How old scraped metrics get.")] = 0.5
 
-    def __post_init__(self) -> None:
-        for name in self.__struct_fields__:
-            if isinstance(value := getattr(self, name), float) and not isfinite(value):
-                raise InputError(f"{name} is {value}; expected a finite number.")
-        if self.trace is not None and self.synthetic is not None:
-            raise InputError("trace and [synthetic] are both set; keep one.")
-        if self.columns and self.trace is None:
-            raise InputError("columns names the columns of a trace, but no trace is set.")
-        if self.clients and (self.rate or self.arrivals or self.speedup != 1):
-            raise InputError(
-                "clients makes a closed loop, which sets its own pace; leave out rate, speedup and arrivals."
-            )
+    slo_ttft_ms: Annotated[float, _positive("The longest acceptable time to first token.")] | None = None
+    slo_tpot_ms: Annotated[float, _positive("The longest acceptable time per token.")] | None = None
+    long_tokens: Annotated[int, _positive("Longer answers are long. By default the top fifth.")] | None = None
+    seed: Annotated[int, _within(0, 2**62, "The same seed gives the same bytes.")] = 0
+    seeds: Annotated[int, _within(1, MAX_SEEDS, "Run so many, for means with confidence intervals.")] = 1

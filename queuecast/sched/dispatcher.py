@@ -1,62 +1,212 @@
 """The dispatcher: holds requests back while the replicas are full, and says which goes where."""
 
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+from math import inf
+from typing import NamedTuple
 
+from queuecast.policies.admission.auto_limit import AutoLimit
+from queuecast.policies.admission.gate import Reason, Refusal
 from queuecast.policies.job import Job
-from queuecast.policies.protocols import Loads, Ordering, Predictor, Router
-from queuecast.sched.queue import Queue
+from queuecast.policies.ordering.queues import Queue
+from queuecast.policies.protocols import Loads, Router
+from queuecast.policies.routing.placement import Target, place
+from queuecast.sched.rules import Rules
 
 Send = Callable[[Job, int, float], None]
 """Told a job, its replica and the time."""
+Refuse = Callable[[Job, Refusal, float], None]
+
+
+class _Lane(NamedTuple):
+    """The jobs that the same replicas may serve. They never wait behind jobs that need others."""
+
+    loads: Loads
+    queue: Queue
+    router: Router
 
 
 class Dispatcher:
-    """Reads no clock and does no I/O: its driver reports what happened and when, and is told what to send."""
+    """Reads no clock and does no I/O: its driver reports what happened and when, and is told what to send.
 
-    def __init__(
-        self,
-        send: Send,
-        *,
-        replicas: int,
-        ordering: Ordering,
-        router: Router,
-        predictor: Predictor | None = None,
-        max_in_flight: int | None = None,
-    ) -> None:
-        self.loads = Loads([0] * replicas, list(range(replicas)))
-        self.queue: Queue[Job] = Queue(ordering)
+    Replicas are numbered through the targets in order. Every job that is submitted is either refused or sent,
+    and for one that was sent the driver calls `release` and `settle` once each, but not from within `send`.
+    """
+
+    def __init__(self, targets: Sequence[Target], rules: Rules, send: Send, refuse: Refuse) -> None:
+        self._targets = targets
+        self._rules = rules
+        self._send = send
+        self._refuse = refuse
+        self._target_of = [i for i, target in enumerate(targets) for _ in range(target.replicas)]
+        count = len(self._target_of)
+
+        self.in_flight = [0] * count
         self.choices = 0
         """How often the ordering had more than one job to pick from."""
-        self._send = send
-        self._router = router
-        self._predictor = predictor
-        self._max_in_flight = max_in_flight
+        self._weights = [targets[i].weight for i in self._target_of]
+        self._load = [1 / weight for weight in self._weights]
+        self._waiting = [0] * count
+        self._has_room = [True] * count
+        self._auto = [AutoLimit() for _ in range(count)] if rules.max_in_flight == "auto" else []
+        self._shedding = rules.gate.shedding if rules.gate else None
+        self.watches_tokens = bool(self._auto or self._shedding)
+        """Whether it has to be told of first tokens."""
+
+        self._lanes: dict[tuple[int, ...], _Lane] = {}
+        self._lanes_of: list[list[_Lane]] = [[] for _ in range(count)]
+        self._only_lane = self._lane((0,)) if len(targets) == 1 and not targets[0].models else None
+        self._held: dict[Job, _Lane] = {}
+        self._expiries: list[tuple[float, int, Reason, Job]] = []
+        self._since_s: dict[Job, float] = {}  # When a job was sent, and then when its first token came.
+
+    @property
+    def held(self) -> int:
+        return len(self._held)
+
+    @property
+    def due_s(self) -> float:
+        """When the driver should next call `expire`."""
+        while self._expiries and self._expiries[0][3] not in self._held:
+            heappop(self._expiries)
+        return self._expiries[0][0] if self._expiries else inf
 
     def submit(self, job: Job, now_s: float) -> None:
         """A request has arrived."""
-        if self._predictor is not None:
-            predicted = self._predictor.predict(job)
+        gate, predictor = self._rules.gate, self._rules.predictor
+        if gate is not None:
+            gate.classify(job)
+        if predictor is not None:
+            predicted = predictor.predict(job)
             job.predicted_tokens = min(predicted, job.max_tokens or predicted)
-        if self.loads.open:
-            self._dispatch(job, now_s)
+        lane = self._only_lane or self._lane(place(job, self._targets))
+        if not lane.loads.replicas:
+            self._refuse(job, Refusal("no_model"), now_s)
+        elif gate is not None and (refusal := gate.enter(job, now_s, None if lane.loads.open else self.held)):
+            self._refuse(job, refusal, now_s)
+        elif lane.loads.open:
+            self._dispatch(job, lane, now_s)
         else:
-            self.queue.push(job, job)
+            self._hold(job, lane, now_s)
 
-    def finish(self, replica: int, now_s: float) -> None:
-        """A request has come back from a replica."""
-        loads = self.loads
-        loads.in_flight[replica] -= 1
-        if loads.in_flight[replica] + 1 == self._max_in_flight:
-            insort(loads.open, replica)
-            if self.queue:
-                self.choices += len(self.queue) > 1
-                self._dispatch(self.queue.pop(), now_s)
+    def expire(self, now_s: float) -> None:
+        """Give up on the jobs that have waited too long."""
+        while self.due_s <= now_s:
+            *_, reason, job = heappop(self._expiries)
+            self._let_go(job, served=False)
+            assert self._rules.gate is not None
+            self._rules.gate.settle(job, now_s, 0)
+            self._refuse(job, Refusal(reason), now_s)
 
-    def _dispatch(self, job: Job, now_s: float) -> None:
-        loads = self.loads
-        replica = self._router.choose(job, loads)
-        loads.in_flight[replica] += 1
-        if loads.in_flight[replica] == self._max_in_flight:
-            loads.open.remove(replica)
+    def first_token(self, job: Job, replica: int, now_s: float) -> None:
+        """A stream has begun. Needed only if `watches_tokens`."""
+        ttft_s = now_s - self._since_s[job]
+        self._since_s[job] = now_s
+        if self._shedding:
+            self._shedding.observe(job, ttft_s)
+        if self._auto:
+            self._auto[replica].started(job, ttft_s)
+            self._refill(replica, now_s)
+
+    def scraped(self, replica: int, waiting: int, in_flight: int, now_s: float) -> None:
+        """A replica's metrics have come: its queue, with `in_flight` as it was when they were asked for."""
+        self._waiting[replica] = waiting
+        if self._auto:
+            self._auto[replica].scraped(waiting, in_flight)
+            self._refill(replica, now_s)
+
+    def release(self, job: Job, replica: int, now_s: float) -> None:
+        """A job no longer takes up its replica."""
+        self.in_flight[replica] = in_flight = self.in_flight[replica] - 1
+        self._load[replica] = (in_flight + 1) / self._weights[replica]
+        if self._rules.max_in_flight is not None:
+            if self._auto:
+                self._auto[replica].returned(job)
+            self._refill(replica, now_s)
+
+    def settle(self, job: Job, replica: int, now_s: float, output_tokens: int) -> None:
+        """A job has ended. With no output tokens, it was not served."""
+        rules = self._rules
+        if rules.predictor is not None and output_tokens:
+            rules.predictor.observe(job, output_tokens)
+        if rules.gate is not None:
+            rules.gate.settle(job, now_s, output_tokens and job.input_tokens + output_tokens)
+        if rules.max_in_flight is not None:
+            for lane in self._lanes_of[replica]:
+                lane.queue.settle(job, output_tokens)
+        if self.watches_tokens:
+            decode_s = now_s - self._since_s.pop(job)
+            if self._auto and job.streams and output_tokens > 1:
+                self._auto[replica].paced(decode_s / (output_tokens - 1))
+
+    def _lane(self, targets: tuple[int, ...]) -> _Lane:
+        if targets not in self._lanes:
+            replicas = [replica for replica, target in enumerate(self._target_of) if target in targets]
+            kv_tokens = [self._targets[target].kv_tokens for target in self._target_of]
+            loads = Loads(
+                replicas, [i for i in replicas if self._has_room[i]], self._load, self._waiting, kv_tokens
+            )
+            self._lanes[targets] = lane = _Lane(loads, self._rules.queue(False), self._rules.router())
+            for replica in replicas:
+                self._lanes_of[replica].append(lane)
+        return self._lanes[targets]
+
+    def _hold(self, job: Job, lane: _Lane, now_s: float) -> None:
+        if self._auto and not lane.loads.held:
+            for replica in lane.loads.replicas:
+                self._auto[replica].held_back()
+        lane.queue.push(job)
+        lane.loads.held += 1
+        self._held[job] = lane
+        if self._rules.gate is not None:
+            until_s, reason = self._rules.gate.patience(job)
+            if until_s < inf:
+                heappush(self._expiries, (max(until_s, now_s), job.id, reason, job))
+
+    def _let_go(self, job: Job, *, served: bool) -> _Lane:
+        lane = self._held.pop(job)
+        lane.queue.remove(job, served)
+        lane.loads.held -= 1
+        if self._rules.gate is not None:
+            self._rules.gate.leave_queue(job)
+        return lane
+
+    def _dispatch(self, job: Job, lane: _Lane, now_s: float) -> None:
+        replica = lane.router.choose(job, lane.loads)
+        self.in_flight[replica] = in_flight = self.in_flight[replica] + 1
+        self._load[replica] = (in_flight + 1) / self._weights[replica]
+        if self.watches_tokens:
+            self._since_s[job] = now_s
+        if self._rules.max_in_flight is not None:
+            if self._auto:
+                self._auto[replica].sent(job)
+            self._check_room(replica)
         self._send(job, replica, now_s)
+
+    def _refill(self, replica: int, now_s: float) -> None:
+        """Send held jobs while a replica has room. Among its lanes, the first job that is oldest goes."""
+        self._check_room(replica)
+        while firsts := [lane.queue.first(now_s) for lane in self._lanes_of[replica] if lane.loads.held]:
+            if not self._has_room[replica]:
+                if self._auto:
+                    self._auto[replica].held_back()
+                return
+            job = firsts[0] if len(firsts) == 1 else min(firsts, key=lambda job: (job.priority, job.id))
+            lane = self._let_go(job, served=True)
+            self.choices += lane.loads.held > 0
+            self._dispatch(job, lane, now_s)
+
+    def _check_room(self, replica: int) -> None:
+        has_room = (
+            self._auto[replica].has_room()
+            if self._auto
+            else self.in_flight[replica] != self._rules.max_in_flight
+        )
+        if has_room != self._has_room[replica]:
+            self._has_room[replica] = has_room
+            for lane in self._lanes_of[replica]:
+                if has_room:
+                    insort(lane.loads.open, replica)
+                else:
+                    lane.loads.open.remove(replica)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from itertools import product
 from math import prod
+from typing import Any
 
 from queuecast.files.errors import InputError
 from queuecast.scenario.load import Source, load_scenario
@@ -28,8 +29,8 @@ def compare(scenario: Source = None, /, **settings: object) -> list[Result]:
     return run_scenarios(sweep(scenario, settings))
 
 
-def sweep(source: Source, settings: Mapping[str, object]) -> list[Scenario]:
-    axes = {name: list(value) for name, value in settings.items() if isinstance(value, list | tuple | range)}
+def sweep(source: Source, settings: Mapping[str, Any]) -> list[Scenario]:
+    axes = {name: list(value) for name, value in settings.items() if _is_axis(name, value)}
     if not axes and "policy" not in settings:
         axes["policy"] = list(USUAL_POLICIES)
     for name, values in axes.items():
@@ -41,3 +42,9 @@ def sweep(source: Source, settings: Mapping[str, object]) -> list[Scenario]:
         load_scenario(source, {**settings, **dict(zip(axes, values, strict=True))})
         for values in product(*axes.values())
     ]
+
+
+def _is_axis(name: str, value: Any) -> bool:
+    if name == "fleet":  # One fleet is a list of pools already.
+        return isinstance(value, list | tuple) and any(isinstance(each, list | tuple) for each in value)
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0

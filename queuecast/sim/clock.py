@@ -31,3 +31,8 @@ class Alarm(Event):
         """Call this alarm off, and return one like it that is not set."""
         self.callbacks = []
         return Alarm(self.env, self._rank, self._ring[0])
+
+
+def at(env: Environment, time_s: float, rank: int, action: Callable[[float], None]) -> None:
+    """Do something once. It is told the time."""
+    Alarm(env, rank, lambda _: action(time_s)).set(time_s)

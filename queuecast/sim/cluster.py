@@ -1,57 +1,33 @@
-"""The SimPy model: clients, a dispatcher and replicas."""
+"""The SimPy model: clients, a dispatcher and pools of replicas."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import count, repeat
+from functools import partial
+from itertools import islice
 from math import inf
 
-from simpy import Environment, Event
+import numpy as np
+from simpy import Environment
 
-from queuecast.hardware.engine import Engine
-from queuecast.hardware.timing import Timing
+from queuecast.policies.admission.gate import Refusal
 from queuecast.policies.job import Job
-from queuecast.policies.ordering.fcfs import Fcfs
-from queuecast.policies.protocols import Ordering, Predictor, Router
 from queuecast.sched.dispatcher import Dispatcher
-from queuecast.sim.clock import Alarm
+from queuecast.sched.rules import Rules, arrival_order
+from queuecast.sim.clients import Clients
+from queuecast.sim.clock import at
 from queuecast.sim.gaps import Gaps
-from queuecast.sim.leap import TOLERANCE_S
+from queuecast.sim.handover import Handover
 from queuecast.sim.ledger import Ledger, duration_s
+from queuecast.sim.pools import DecodeReplica, PrefillReplica
 from queuecast.sim.replica import Replica
-from queuecast.sim.segments import Paths
+from queuecast.sim.scrapes import Scraper
+from queuecast.sim.segments import Prompts
 from queuecast.sim.sequence import Sequence
-from queuecast.sim.timeline import Sampler, Timeline
-from queuecast.traces.log import RequestLog
+from queuecast.sim.server import Server
+from queuecast.sim.setup import Outcome, Servers, Setup
+from queuecast.sim.timeline import Sampler
 from queuecast.traces.trace import Trace
 
-_ARRIVAL_RANK = -1
-
-
-@dataclass(frozen=True, slots=True)
-class Setup:
-    """What to build. `ordering` makes the policy of one queue."""
-
-    engine: Engine
-    timing: Timing
-    replicas: int
-    ordering: Callable[[], Ordering]
-    router: Router
-    predictor: Predictor | None = None
-    max_in_flight: int | None = None
-    clients: int | None = None
-    """A closed loop of so many, in place of the trace's arrival times."""
-    leaps: bool = True
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    log: RequestLog
-    gaps: Gaps
-    timeline: Timeline
-    preemptions: int
-    choices: int
-    """Requests that the policy put ahead of another that was waiting."""
-    peak_kv_usage: float
+_RANK = -4
+_TOO_LONG = Refusal("too_long", 0.0)
 
 
 def run_cluster(trace: Trace, setup: Setup) -> Outcome:
@@ -59,147 +35,167 @@ def run_cluster(trace: Trace, setup: Setup) -> Outcome:
     return _Cluster(trace, setup).run()
 
 
-class _Server:
-    """Keeps an alarm set for a replica's next wake."""
-
-    __slots__ = ("_alarm", "_finish", "_index", "replica")
-
-    def __init__(
-        self, index: int, replica: Replica, clock: Environment, finish: Callable[[Sequence, int, float], None]
-    ) -> None:
-        self.replica = replica
-        self._index = index
-        self._finish = finish
-        self._alarm = Alarm(clock, index, self._wake)
-
-    def add(self, seq: Sequence, now_s: float) -> None:
-        replica = self.replica
-        planned_s = replica.wake_s
-        replica.add(seq, now_s)
-        if replica.wake_s < planned_s:
-            if planned_s < inf:
-                self._alarm = self._alarm.replaced()
-            self._alarm.set(replica.wake_s + TOLERANCE_S)
-
-    def _wake(self, _: Event) -> None:
-        replica = self.replica
-        for seq in replica.end_leap():
-            self._finish(seq, self._index, replica.wake_s)
-        replica.begin_leap()
-        if replica.wake_s < inf:
-            self._alarm.set(replica.wake_s + TOLERANCE_S)
-
-
 class _Cluster:
     def __init__(self, trace: Trace, setup: Setup) -> None:
         self._trace = trace
-        self._clients = setup.clients
+        self._setup = setup
         self._clock = Environment()
-        self._arrival = Alarm(self._clock, _ARRIVAL_RANK, self._arrive)
         self._gaps = Gaps()
-        self._ledger = Ledger(trace, predicted=setup.predictor is not None)
-        self._jobs = _jobs(trace)
+        self._ledger = Ledger(trace, predicted=setup.rules.predictor is not None)
         self._output_tokens: list[int] = trace.output_tokens.tolist()
-        self._max_model_len = setup.engine.max_model_len
-        caching = setup.engine.prefix_cache and trace.prefixes is not None
-        self._paths = Paths(trace, setup.engine.block_size) if caching else None
+        self._prompts = None if trace.prefixes is None else Prompts(trace)
+        self._expiry_s = inf
 
-        # The policy orders one queue only: a sidecar cannot reach into the engine, nor a plug-in out of it.
-        in_engine = setup.max_in_flight is None
-        self._dispatcher = Dispatcher(
-            self._send,
-            replicas=setup.replicas,
-            ordering=Fcfs() if in_engine else setup.ordering(),
-            router=setup.router,
-            predictor=setup.predictor,
-            max_in_flight=setup.max_in_flight,
+        entry = [pool.target for pool in setup.pools if pool.role != "decode"]
+        decode = [pool.target for pool in setup.pools if pool.role == "decode"]
+        self._dispatcher = Dispatcher(entry, setup.rules, self._send, self._refuse)
+        self._entries = len(self._dispatcher.in_flight)
+        self._most_tokens = max(pool.target.most_tokens for pool in setup.pools if pool.role != "prefill")
+        self._scraper = None
+        if setup.metrics_age_s is not None:
+            self._scraper = Scraper(self._clock, self._dispatcher, self._waiting, setup.metrics_age_s)
+        if decode:
+            assert setup.link is not None
+            self._handover = Handover(self._clock, setup.link, self._dispatcher.release)
+            self._onward = Dispatcher(decode, Rules(), self._send_onward, self._refuse)
+            self._entry_of: dict[Job, int] = {}
+
+        self._pool_of = [pool for pool in setup.pools for _ in range(pool.target.replicas)]
+        self._servers = [self._build(index, pool) for index, pool in enumerate(self._pool_of)]
+        self._clients = Clients(
+            self._clock, trace, self._submit, loop=setup.clients, streaming=setup.streaming
         )
-        self._in_engine = in_engine
-        self._replicas = [
-            Replica(
-                setup.engine,
-                setup.timing,
-                setup.ordering() if in_engine else Fcfs(),
-                self._gaps,
-                leaps=setup.leaps,
-            )
-            for _ in range(setup.replicas)
-        ]
-        self._servers = [_Server(i, each, self._clock, self._finish) for i, each in enumerate(self._replicas)]
-        self._most_tokens = setup.engine.most_tokens
+
+    def _build(self, index: int, pool: Servers) -> Server:
+        rules = self._setup.rules
+        # The policy orders one queue only: a sidecar cannot reach into the engine, nor a plug-in out of it.
+        queue = (rules.queue if rules.max_in_flight is None else arrival_order)(pool.engine.by_priority)
+        kind, on_finish = {
+            "colocated": (Replica, self._finish),
+            "prefill": (PrefillReplica, self._finish_prefill),
+            "decode": (DecodeReplica, self._finish_decode),
+        }[pool.role]
+        replica = kind(pool.engine, pool.timing, queue, self._gaps, leaps=self._setup.leaps)
+        watched = self._dispatcher.watches_tokens and self._setup.streaming and pool.role != "prefill"
+        server = Server(index, replica, self._clock, on_finish, self._first_token if watched else None)
+        if isinstance(replica, DecodeReplica):
+            assert pool.kv_bytes is not None
+            replica.pull = partial(self._handover.pull, server, pool.kv_bytes)
+        return server
 
     def run(self) -> Outcome:
-        span_s = 0.0
-        if self._clients:
-            for _ in range(min(self._clients, len(self._trace))):
-                self._next_from_client(0.0)
-        else:
-            assert self._trace.arrival_s is not None
-            span_s = float(self._trace.arrival_s[-1])
-            self._await_arrival()
+        span_s = 0.0 if self._setup.clients else self._trace.span_s or 0.0
         sampler = Sampler(self._clock, self._gauges, span_s)
         self._clock.run()
 
-        replicas, log = self._replicas, self._ledger.log()
+        log, replicas = self._ledger.log(), [server.replica for server in self._servers]
+        usages = (1 - each.cache.least_free / each.cache.usable for each in replicas)
+        in_engine = self._setup.rules.max_in_flight is None
         return Outcome(
             log,
             self._gaps,
             sampler.timeline(max(duration_s(log), span_s)),
+            rejections=self._ledger.rejections,
             preemptions=sum(each.preemptions for each in replicas),
-            choices=sum(each.choices for each in replicas) if self._in_engine else self._dispatcher.choices,
-            peak_kv_usage=max(1 - each.cache.least_free / each.cache.usable for each in replicas),
+            choices=sum(each.choices for each in replicas) if in_engine else self._dispatcher.choices,
+            peak_kv_usages=[max(islice(usages, pool.target.replicas)) for pool in self._setup.pools],
+            transfers_s=np.array(self._handover.transfers_s if len(replicas) > self._entries else []),
         )
 
-    def _await_arrival(self) -> None:
-        self._arriving = next(self._jobs, None)
-        if self._arriving is not None:
-            self._arrival.set(self._arriving.arrival_s)
-
-    def _arrive(self, _: Event) -> None:
-        assert self._arriving is not None
-        self._submit(self._arriving)
-        self._await_arrival()
-
-    def _next_from_client(self, now_s: float) -> None:
-        for job in self._jobs:  # A client that is refused goes straight on to the next request.
-            job.arrival_s = now_s
-            if self._submit(job):
-                return
-
-    def _submit(self, job: Job) -> bool:
+    def _submit(self, job: Job) -> None:
         if job.input_tokens + self._output_tokens[job.id] > self._most_tokens:
-            self._ledger.reject(job)
-            return False
+            self._refuse(job, _TOO_LONG, job.arrival_s)
+            return
+        if self._prompts is not None and self._setup.routes_by_prefix:
+            job.prefix = self._prompts.prefix(job.id)
         self._dispatcher.submit(job, job.arrival_s)
-        return True
+        if self._scraper is not None:
+            self._scraper.resume(job.arrival_s)
+        if self._setup.rules.gate is not None:
+            self._await_expiry()
+
+    def _await_expiry(self) -> None:
+        if (due_s := self._dispatcher.due_s) < self._expiry_s:
+            self._expiry_s = due_s
+            at(self._clock, due_s, _RANK, self._expire)
+
+    def _expire(self, now_s: float) -> None:
+        if now_s == self._expiry_s:  # Or an earlier alarm has taken this one's place.
+            self._expiry_s = inf
+            self._dispatcher.expire(now_s)
+            self._await_expiry()
+
+    def _refuse(self, job: Job, refusal: Refusal, now_s: float) -> None:
+        self._ledger.reject(job, refusal.reason)
+        if self._clients.closed:
+            self._clients.ask_at(now_s + refusal.retry_after_s)
 
     def _send(self, job: Job, replica: int, now_s: float) -> None:
-        output_tokens = self._output_tokens[job.id]
+        pool, server = self._pool_of[replica], self._servers[replica]
+        output_tokens = 1 if pool.role == "prefill" else self._output_tokens[job.id]
         total = job.input_tokens + output_tokens
-        eos = output_tokens != job.max_tokens and total < self._max_model_len
-        seq = Sequence(job, job.input_tokens, total, eos, self._paths.of(job.id) if self._paths else ())
-        self._servers[replica].add(seq, now_s)
+        if (
+            total > pool.target.most_tokens
+        ):  # Another pool could have served it, but no router could know that.
+            at(self._clock, now_s, _RANK, partial(self._bounce, job, replica))
+            return
+        eos = output_tokens != job.max_tokens and total < pool.engine.max_model_len and pool.role != "prefill"
+        seq = Sequence(job, job.input_tokens, total, eos)
+        if self._prompts is not None and pool.engine.prefix_cache:
+            seq.path = self._prompts.path(job.id, pool.engine.block_size)
+        if pool.role == "decode":
+            self._handover.continue_as(seq)
+        server.replica.add(seq, now_s)
+        server.notice()
+
+    def _bounce(self, job: Job, replica: int, now_s: float) -> None:
+        if replica < self._entries:
+            self._dispatcher.release(job, replica, now_s)
+        else:
+            self._onward.release(job, replica - self._entries, now_s)
+            self._handover.unpark(job, now_s)
+            replica = self._entry_of.pop(job)
+        self._dispatcher.settle(job, replica, now_s, 0)
+        self._refuse(job, _TOO_LONG, now_s)
+
+    def _first_token(self, seq: Sequence, replica: int, now_s: float) -> None:
+        self._dispatcher.first_token(
+            seq.job, replica if replica < self._entries else self._entry_of[seq.job], now_s
+        )
 
     def _finish(self, seq: Sequence, replica: int, now_s: float) -> None:
+        job = seq.job
         self._ledger.complete(seq, replica, now_s)
-        self._dispatcher.finish(replica, now_s)
-        if self._clients:
-            self._next_from_client(now_s)
+        self._dispatcher.settle(job, replica, now_s, seq.total - job.input_tokens)
+        self._dispatcher.release(job, replica, now_s)
+        if self._clients.closed:
+            self._clients.ask(now_s)
+
+    def _finish_prefill(self, seq: Sequence, replica: int, now_s: float) -> None:
+        self._entry_of[seq.job] = replica
+        self._handover.park(seq, self._servers[replica])
+        self._onward.submit(seq.job, now_s)
+
+    def _send_onward(self, job: Job, replica: int, now_s: float) -> None:
+        self._send(job, self._entries + replica, now_s)
+
+    def _finish_decode(self, seq: Sequence, replica: int, now_s: float) -> None:
+        job = seq.job
+        self._ledger.complete(seq, replica, now_s)
+        self._dispatcher.settle(job, self._entry_of.pop(job), now_s, seq.total - job.input_tokens)
+        self._onward.release(job, replica - self._entries, now_s)
+        if self._clients.closed:
+            self._clients.ask(now_s)
+
+    def _waiting(self) -> list[int]:
+        """What waits at the decode replicas counts against the prefill replicas, which are all that can be held."""
+        waiting = [server.replica.waiting for server in self._servers]
+        if downstream := sum(waiting[self._entries :]):
+            prefills = [i for i in range(self._entries) if self._pool_of[i].role == "prefill"]
+            for i in prefills:
+                waiting[i] += round(downstream / len(prefills))
+        return waiting[: self._entries]
 
     def _gauges(self, now_s: float) -> tuple[int, int, float]:
-        running, waiting, kv_usage = zip(*(each.gauges(now_s) for each in self._replicas), strict=True)
-        return sum(running), sum(waiting) + len(self._dispatcher.queue), sum(kv_usage) / len(kv_usage)
-
-
-def _jobs(trace: Trace) -> Iterator[Job]:
-    return map(
-        Job,
-        count(),
-        repeat(0.0) if trace.arrival_s is None else trace.arrival_s.tolist(),
-        trace.input_tokens.tolist(),
-        repeat(0) if trace.max_tokens is None else trace.max_tokens.tolist(),
-        repeat(0) if trace.priority is None else trace.priority.tolist(),
-        trace.tenant or repeat(""),
-        trace.request_class or repeat(""),
-        trace.model or repeat(""),
-    )
+        running, waiting, kv_usage = zip(*(each.replica.gauges(now_s) for each in self._servers), strict=True)
+        return sum(running), sum(waiting) + self._dispatcher.held, sum(kv_usage) / len(kv_usage)

@@ -1,5 +1,6 @@
 """Writes down how each request ends."""
 
+from collections import Counter
 from dataclasses import replace
 from math import nan
 from struct import Struct
@@ -22,6 +23,7 @@ class Ledger:
         self._trace = trace
         self._predicted = predicted
         self._rows = bytearray()
+        self.rejections: Counter[str] = Counter()
 
     def complete(self, seq: Sequence, replica: int, now_s: float) -> None:
         job = seq.job
@@ -37,7 +39,8 @@ class Ledger:
             seq.cached_tokens,
         )
 
-    def reject(self, job: Job) -> None:
+    def reject(self, job: Job, reason: str) -> None:
+        self.rejections[reason] += 1
         self._rows += _ROW(job.id, REJECTED, job.arrival_s, nan, nan, nan, nan, -1, 0)
 
     def log(self) -> RequestLog:

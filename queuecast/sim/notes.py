@@ -1,11 +1,23 @@
 """What a reader of a result has to be told, in sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from queuecast.scenario.fleet import Fleet
+import numpy as np
+
+from queuecast.scenario.pools import Pool
 from queuecast.scenario.scenario import Scenario
+from queuecast.sim.predictors import noisy_error
 from queuecast.sim.seeds import Intervals
 from queuecast.sim.summary import Summary
+from queuecast.traces.trace import Trace
+
+_REJECTED = {
+    "no_model": "no pool serves their model",
+    "quota": "their tenant was over its quota",
+    "queue_full": "the queue was full",
+    "timeout": "they timed out in the queue",
+    "shed": "they could no longer meet their SLO",
+}
 
 
 def on_queue(scenario: Scenario, *, grows: bool, formed: bool) -> Iterator[str]:
@@ -16,37 +28,66 @@ def on_queue(scenario: Scenario, *, grows: bool, formed: bool) -> Iterator[str]:
         )
     elif not formed:
         where = "behind --max-in-flight" if scenario.max_in_flight else "in the engine"
-        yield f"No queue formed {where}, or next to none, so the order of requests could not matter."
+        yield f"No queue formed {where}: requests hardly ever waited together, so their order could not matter."
 
 
-def on_rejections(summary: Summary, fleet: Fleet) -> Iterator[str]:
-    if summary.rejected:
-        engine = fleet.deployment.engine
-        limit = "context" if engine.most_tokens == engine.max_model_len else "KV cache"
+def on_rejections(summary: Summary, pools: Sequence[Pool]) -> Iterator[str]:
+    engine = pools[0].deployment.engine
+    limit = "context" if engine.most_tokens == engine.max_model_len else "KV cache"
+    room = (
+        f"the {engine.most_tokens:,} tokens that the {limit} holds"
+        if len(pools) == 1
+        else "what their replica holds"
+    )
+    for reason, count in summary.rejections.items():
+        if count:
+            why = _REJECTED.get(reason, f"input and output together exceed {room}")
+            yield f"{count:,} of {summary.requests:,} requests were rejected: {why}. Latencies leave them out."
+
+
+def on_fleet(scenario: Scenario, pools: Sequence[Pool]) -> Iterator[str]:
+    for pool in pools:
+        name = f"{pool.deployment.gpu_name}, {pool.role}: " if len(pools) > 1 else ""
+        yield from (name + warning for warning in pool.warnings)
+    if any(each.preemptible for each in scenario.classes.values()):
         yield (
-            f"{summary.rejected:,} of {summary.requests:,} requests were rejected: input and output together "
-            f"exceed the {engine.most_tokens:,} tokens that the {limit} holds. Latencies leave them out."
+            "Best-effort requests are preempted to let others start. That is a model: vLLM's own priority "
+            "scheduling preempts only when running requests run out of KV memory."
         )
 
 
-def on_predictor(name: str | None, scenario: Scenario) -> Iterator[str]:
+def on_policies(scenario: Scenario, trace: Trace) -> Iterator[str]:
+    if scenario.policy == "fair" and len(set(trace.tenant or ())) < 2:
+        yield "The traffic has no tenants for fair to tell apart. Add [tenants.NAME] tables."
+    if scenario.policy == "priority" and trace.priority is None and not scenario.classes:
+        yield "The traffic has no priorities. Add [classes.NAME] tables that give some."
+    if scenario.router in ("prefix", "adaptive") and trace.prefixes is None:
+        yield f"The traffic has no prefix hashes, so the {scenario.router} router has only load to go by."
+    if scenario.max_in_flight == "auto" and not (scenario.streaming or scenario.backend_metrics):
+        yield "With neither streams nor metrics, auto cannot see the engines' queues, and holds nothing back."
+
+
+def on_predictor(name: str | None, scenario: Scenario, trace: Trace) -> Iterator[str]:
     if name == "oracle":
         yield "The oracle predictor knows each answer's length. That is a bound, which no live system reaches."
     elif name == "noisy":
         yield (
-            f"The noisy predictor is an assumption: true lengths with an error of {scenario.predictor_error:g} in "
+            f"The noisy predictor is an assumption: true lengths with an error of {noisy_error(scenario):g} in "
             "their logarithm. Set yours with --predictor-error."
         )
+    elif name == "logged" and np.mean(trace.predicted_tokens == trace.output_tokens) > 0.9:
+        yield "The trace's predicted lengths are the true ones. That is a bound, which no live system reaches."
     elif name == "logged":
         yield "Predicted lengths are the trace's own; a request without one is given their median."
 
 
-def on_price(fleet: Fleet) -> Iterator[str]:
-    if fleet.price is None:
-        yield f"No price is known for {fleet.deployment.gpu_name}. Give one with --price."
-    elif fleet.price.date or fleet.price.source:
-        origin = "; ".join(str(part) for part in (fleet.price.source, fleet.price.date) if part)
-        yield f"Price of {fleet.deployment.gpu_name}: {origin}."
+def on_prices(pools: Sequence[Pool]) -> Iterator[str]:
+    for pool in pools:
+        gpu, price = pool.deployment.gpu_name, pool.price
+        if price is None:
+            yield f"No price is known for {gpu}. Give one with --price."
+        elif price.date or price.source:
+            yield f"Price of {gpu}: {'; '.join(str(part) for part in (price.source, price.date) if part)}."
 
 
 def on_seeds(intervals: Intervals) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The predictors that only a simulator can build, because they start from the true length."""
+"""The predictor of a run. Only a simulator can build `oracle` and `noisy`, which start from the true length."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,15 @@ import numpy as np
 
 from queuecast.files.errors import InputError, unknown
 from queuecast.policies.job import Job
+from queuecast.policies.prediction.history import History
+from queuecast.policies.protocols import Predictor
 from queuecast.scenario.policies import needs_lengths
 from queuecast.scenario.scenario import Scenario
 from queuecast.traces.randomness import stream
 from queuecast.traces.trace import Trace
 
-PREDICTORS = ("oracle", "noisy", "logged")
+PREDICTORS = ("oracle", "noisy", "logged", "history")
+_USUAL_ERROR = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +26,14 @@ class Foreseen:
     def predict(self, job: Job) -> float:
         return self.tokens[job.id]
 
+    def observe(self, job: Job, output_tokens: int) -> None:
+        """There is nothing to learn."""
+
 
 def predictor_name(scenario: Scenario, trace: Trace) -> str | None:
     """None where nothing would read a prediction."""
     has_logged = trace.predicted_tokens is not None and not np.isnan(trace.predicted_tokens).all()
-    name = scenario.predictor or ("logged" if has_logged else "noisy")
+    name = scenario.predictor or ("logged" if has_logged and scenario.predictor_error is None else "noisy")
     if name not in PREDICTORS:
         raise unknown("predictor", name, PREDICTORS)
     if name == "logged" and not has_logged:
@@ -35,10 +41,16 @@ def predictor_name(scenario: Scenario, trace: Trace) -> str | None:
     return name if needs_lengths(scenario) else None
 
 
-def make_predictor(name: str, scenario: Scenario, trace: Trace, seed: int) -> Foreseen:
+def noisy_error(scenario: Scenario) -> float:
+    return _USUAL_ERROR if scenario.predictor_error is None else scenario.predictor_error
+
+
+def make_predictor(name: str, scenario: Scenario, trace: Trace, seed: int) -> Predictor:
+    if name == "history":
+        return History()
     tokens = trace.output_tokens.astype(np.float64)
     if name == "noisy":
-        tokens *= stream(seed, "predictor").lognormal(0.0, scenario.predictor_error, len(trace))
+        tokens *= stream(seed, "predictor").lognormal(0.0, noisy_error(scenario), len(trace))
     elif name == "logged" and trace.predicted_tokens is not None:
         logged = trace.predicted_tokens
         tokens = np.where(np.isnan(logged), np.nanmedian(logged), logged)

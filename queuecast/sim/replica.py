@@ -1,13 +1,14 @@
 """One vLLM engine: its scheduler step for step, with runs of plain decode steps taken in one leap."""
 
 from collections import deque
+from heapq import heappop, heappush
 from math import inf
 from operator import attrgetter
 
 from queuecast.hardware.engine import Engine
 from queuecast.hardware.timing import Timing
-from queuecast.policies.protocols import Ordering
-from queuecast.sched.queue import Queue
+from queuecast.policies.job import Job
+from queuecast.policies.ordering.queues import Queue
 from queuecast.sim.decoders import Decoders, WindowedDecoders
 from queuecast.sim.gaps import Gaps
 from queuecast.sim.kv_cache import KvCache
@@ -22,18 +23,18 @@ class Replica:
     """Reads no clock. Its driver calls `end_leap` and then `begin_leap` whenever `wake_s` comes.
 
     vLLM admits a request only with budget left over from all that run. So at most one running sequence is part
-    way through its prefill, it is the last in the batch, and all the others decode: only they need be looked at.
+    way through its prefill, it is the last in the batch, and all the others decode: only it need be looked at.
     """
 
     def __init__(
-        self, engine: Engine, timing: Timing, ordering: Ordering, gaps: Gaps, *, leaps: bool = True
+        self, engine: Engine, timing: Timing, queue: Queue, gaps: Gaps, *, leaps: bool = True
     ) -> None:
         self.engine = engine
         self.cache = KvCache(engine)
         self.decoders = (WindowedDecoders if engine.window_groups else Decoders)(engine, timing)
         self.leap = Leap(lag=int(engine.async_scheduling))
         self.wake_s = inf
-        """When the leap ends or, if there is none, when the next request gets through the front end."""
+        """When the leap ends or, if there is none, when there may next be something to do."""
         self.running: dict[Sequence, None] = {}
         self.waiting = 0
         self.chunks: list[tuple[Sequence, int]] = []
@@ -47,9 +48,11 @@ class Replica:
         self._gaps = gaps
         self._leaps = leaps
         self._watermark = int(engine.watermark * engine.kv_blocks)
+        self._release = self.cache.release
         self._incoming: deque[tuple[float, Sequence]] = deque()
-        self._queue: Queue[Sequence] = Queue(ordering, by_priority=engine.by_priority)
-        self._resuming: list[Sequence] = []  # The queue's front: a stack of the preempted.
+        self._queue = queue
+        self._queued: dict[Job, Sequence] = {}
+        self._resuming: list[tuple[int, int, Sequence]] = []  # A heap of the preempted, who go first.
         self._prefilling: Sequence | None = None
         self._draining: list[Sequence] = []  # Async: out of the batch, with the last token still on the GPU.
         self._admissions = 0
@@ -60,59 +63,67 @@ class Replica:
         ready_s = now_s + self._timing.front_s + self._timing.front_token_s * seq.known
         if self._incoming:
             ready_s = max(ready_s, self._incoming[-1][0])
-        elif self.wake_s == inf:
-            self.wake_s = ready_s
-        elif self.leap.steps > 1:
-            self.wake_s = self.leap.cut(self.leap.steps_until(ready_s))
+        else:
+            self.wake_by(ready_s)
         self._incoming.append((ready_s, seq))
+
+    def wake_by(self, time_s: float) -> None:
+        """Have the scheduler look again at the first step's boundary from this time on."""
+        leap = self.leap
+        if leap.steps > 1:
+            self.wake_s = leap.cut(leap.steps_until(time_s))
+        elif not leap.steps and time_s < self.wake_s:
+            self.wake_s = time_s
 
     def gauges(self, now_s: float) -> tuple[int, int, float]:
         """Requests running, requests waiting and the share of the KV cache in use, without cutting the leap."""
         held = self.cache.usable - self.cache.free
         if self.leap.steps > 1:
             held += self.decoders.pages(self.leap.steps_until(now_s) - 1)
-        ready = sum(ready_s <= now_s for ready_s, _ in self._incoming)
-        return len(self.running), self.waiting + ready, held / self.cache.usable
+        return len(self.running), self.waiting, held / self.cache.usable
 
     def begin_leap(self) -> None:
         """Schedule a step at `wake_s`, and as many plain decode steps after it as nothing disturbs."""
         now_s, incoming, decoders, leap = self.wake_s, self._incoming, self.decoders, self.leap
         while incoming and incoming[0][0] <= now_s + TOLERANCE_S:
             seq = incoming.popleft()[1]
-            self._queue.push(seq.job, seq)
+            self._queue.push(seq.job)
+            self._queued[seq.job] = seq
             self.waiting += 1
-        if not (self.running or self.waiting):
-            self.wake_s = incoming[0][0] if incoming else inf
-            return
-
+        self.chunks, self.victims = [], []
         leap.start_s = now_s if now_s > leap.done_s else leap.done_s
-        steady = not (self.waiting or self._draining or self._prefilling)
-        if steady and (steps := decoders.steady_steps(self.cache.free)):  # Nothing to decide.
+
+        only_decodes = not self.waiting and 0 < decoders.count == len(self.running)
+        if only_decodes and (steps := decoders.steady_steps(self.cache.free)):
             self._first_decodes = decoders.count
             leap.first_s, leap.slope_s = decoders.series_s()
             leap.decode_s = leap.first_s + leap.slope_s
-            self.chunks, self.victims = [], []
             if pages := decoders.pages(1):
                 self.cache.allocate(pages)
             decoders.step += 1
         else:
             steady = self._schedule(now_s)
-            self._run()
-            steps = 1
-            if steady and not self._draining:
-                steps += decoders.steady_steps(self.cache.free)
-                leap.decode_s, leap.slope_s = decoders.series_s()
+            steps = 0
+            if self.chunks or decoders.count or self._draining or self.victims:
+                self._run()
+                steps = 1
+                if steady and not self._draining:
+                    steps += decoders.steady_steps(self.cache.free)
+                    leap.decode_s, leap.slope_s = decoders.series_s()
 
-        leap.steps = steps if self._leaps else 1
-        self.wake_s = leap.cut(leap.steps_until(incoming[0][0]) if incoming else leap.steps)
+        self.wake_s = leap.cut(steps if self._leaps else 1) if steps else inf
+        if incoming:
+            self.wake_by(incoming[0][0])
+        if self._queued and now_s + TOLERANCE_S < self._queue.changes_at_s < inf:
+            self.wake_by(self._queue.changes_at_s)
 
     def end_leap(self) -> list[Sequence]:
         """Take the leap's steps and deliver their tokens. Returns the sequences that finish, in batch order."""
-        leap, decoders, cache = self.leap, self.decoders, self.cache
+        leap, decoders = self.leap, self.decoders
         if not leap.steps:
             return []
         if leap.steps > 1:
-            cache.allocate(decoders.pages(leap.steps - 1))
+            self.cache.allocate(decoders.pages(leap.steps - 1))
             decoders.step += leap.steps - 1
 
         finished, self._draining = self._draining, []
@@ -130,68 +141,82 @@ class Replica:
         if len(finished) > 1:
             finished.sort(key=_batch_order)
         for seq in finished:
+            self._queue.settle(seq.job, seq.total - seq.job.input_tokens)
             if seq in self.running:  # Or it was preempted with its last token on the GPU.
                 del self.running[seq]
-                cache.release(seq, seq.computed, seq.total - 1)
+                self._release(seq, seq.computed, seq.total - 1)
         return finished
 
     def _schedule(self, now_s: float) -> bool:
         """Decide one step. Returns whether the steps after it would only decode."""
         decoders, cache = self.decoders, self.cache
-        self.chunks, self.victims = [], []
         pages = decoders.pages(1)
         if pages > cache.free:
             self._grow_one_by_one()
         elif pages:
             cache.allocate(pages)
-        budget = self.engine.max_batched_tokens - decoders.count
+        budget = self.engine.max_batched_tokens - decoders.count - len(self.chunks)
 
         seq = self._prefilling
         if seq is not None:
             tokens = min(seq.known - seq.computed, budget)
             if self._grow(seq, seq.computed, tokens):
-                self._add_chunk(seq, tokens)
+                self._start(seq, tokens, now_s)
                 budget -= tokens
         if self.victims:
             return False
-        if self.waiting:
-            return self._admit(budget, now_s)
-        return self._prefilling is None
+        settled = not self.waiting or self._admit(budget, now_s)
+        return settled and self._prefilling is None and not self.victims
 
     def _admit(self, budget: int, now_s: float) -> bool:
         """Admit from the head of the queue. Returns whether no more could be admitted while the batch lasts."""
         engine, cache, running = self.engine, self.cache, self.running
-        admitted, held_up = 0, False
-        while self.waiting and len(running) < engine.max_seqs:
-            seq = self._resuming[-1] if self._resuming else self._queue.peek()
+        admitted, settled = 0, True
+        while self.waiting and (len(running) < engine.max_seqs or engine.by_priority):
+            seq = self._queued[self._queue.first(now_s + TOLERANCE_S)] if self._queued else None
+            if seq is None or (self._resuming and self._resumes_before(seq)):
+                seq = self._resuming[0][2]
+            if not budget or seq in self.victims:
+                settled = False
+                break
             hits, shared_pages = cache.look_up(seq) if seq.path else ([], 0)
             pages = cache.pages_for(seq.known)
-            if pages - shared_pages + (self._watermark if running else 0) > cache.free:
+            reserve = self._watermark if running else 0
+            if pages - shared_pages + reserve > cache.free or len(running) == engine.max_seqs:
+                if engine.by_priority and self._make_way(seq):
+                    continue
+                settled = not (engine.by_priority and self.chunks)  # Those can make way once they decode.
                 break
-            computed = hits[-1].end * engine.block_size if hits else 0
-            tokens = seq.known - computed
+            seq.computed = hits[-1].end * engine.block_size if hits else 0
+            tokens = 0 if seq.remote else seq.known - seq.computed
             if tokens > budget:
-                if not (budget and engine.chunked_prefill):
-                    held_up = True
+                if not engine.chunked_prefill:
+                    settled = False
                     break
-                tokens, pages = budget, cache.pages_for(computed + budget)
+                tokens, pages = budget, cache.pages_for(seq.computed + budget)
 
-            (self._resuming or self._queue).pop()
+            if self._queued.pop(seq.job, None) is None:
+                heappop(self._resuming)
+            else:
+                self._queue.remove(seq.job, True)
+                admitted += 1
+                if seq.start_s < 0:
+                    seq.start_s, seq.cached_tokens = now_s, seq.computed
             self.waiting -= 1
             running[seq] = None
             seq.admission = self._admissions = self._admissions + 1
-            seq.computed = computed
-            if seq.start_s < 0:
-                seq.start_s, seq.cached_tokens = now_s, computed
-                admitted += 1
             cache.allocate(pages - cache.hold(seq, hits) if hits else pages)
-            self._add_chunk(seq, tokens)
+            self._start(seq, tokens, now_s)
             budget -= tokens
         if self.waiting or (self._prefilling is not None and admitted > 1):
             self.choices += admitted
-        return not held_up and self._prefilling is None
+        return settled
 
-    def _add_chunk(self, seq: Sequence, tokens: int) -> None:
+    def _resumes_before(self, fresh: Sequence) -> bool:
+        return not self.engine.by_priority or self._resuming[0][0] <= fresh.job.priority
+
+    def _start(self, seq: Sequence, tokens: int, now_s: float) -> None:
+        """Put a chunk of a prompt, which has its pages, into the step."""
         self.chunks.append((seq, tokens))
         if seq.computed + tokens < seq.known:
             self._prefilling = seq
@@ -217,7 +242,7 @@ class Replica:
             seq.computed += tokens
             if seq.computed == seq.known:
                 if seq.first_token_s < 0:
-                    seq.first_token_s = leap.start_s + step_s
+                    seq.first_token_s, seq.remote = leap.start_s + step_s, False
                 else:
                     self._gaps.add_stall(leap.start_s + step_s - seq.stalled_s)
                 # Async, the scheduler learns of a stop token one step late, and decodes once more.
@@ -236,13 +261,24 @@ class Replica:
         cache = self.cache
         pages = cache.pages_for(computed + tokens) - cache.pages_for(computed)
         while pages > cache.free:
-            running = self.running
-            victim = max(running, key=_priority_order) if self.engine.by_priority else next(reversed(running))
+            latest_first = (each for each in reversed(self.running) if not each.remote)
+            victim = max(latest_first, key=_priority_order) if self.engine.by_priority else next(latest_first)
             self._preempt(victim, served=victim.decoding and victim.admission < seq.admission)
             if victim is seq:
                 return False
         cache.allocate(pages)
         return True
+
+    def _make_way(self, seq: Sequence) -> bool:
+        """Preempt a best-effort request for one that matters more and cannot start. vLLM itself never does."""
+        lesser = [
+            each
+            for each in self.running
+            if each.job.preemptible and each.decoding and each.job.priority > seq.job.priority
+        ]
+        if lesser:
+            self._preempt(max(lesser, key=_priority_order), served=True)
+        return bool(lesser)
 
     def _preempt(self, seq: Sequence, *, served: bool) -> None:
         """`served`: it had already been given its token, and its block, for this step."""
@@ -260,12 +296,9 @@ class Replica:
             seq.known, seq.stalled_s = seq.computed + 1, self.leap.done_s
         self.cache.suspend(seq, held, cached)
 
-        if seq.known == seq.total:
-            if seq not in self._draining:
-                self._draining.append(seq)
-            return
-        self.waiting += 1
-        if self.engine.by_priority:
-            self._queue.push(seq.job, seq)
-        else:
-            self._resuming.append(seq)
+        if seq.known < seq.total:
+            priority, place = _priority_order(seq) if self.engine.by_priority else (0, -self.preemptions)
+            heappush(self._resuming, (priority, place, seq))
+            self.waiting += 1
+        elif seq not in self._draining:
+            self._draining.append(seq)

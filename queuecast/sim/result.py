@@ -11,12 +11,26 @@ from queuecast.sim.timeline import Timeline
 from queuecast.traces.log import RequestLog, write_log
 
 
+class PoolUse(msgspec.Struct, frozen=True, kw_only=True):
+    role: str
+    model: str
+    gpu: str
+    tp: int
+    replicas: int
+    weight_dtype: str
+    kv_tokens: int
+    completed: int
+    """Of the first seed. A prefill pool completes none."""
+    peak_kv_usage: float
+
+
 class Result(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     summary: Summary
     """With several seeds, the mean of each figure."""
     intervals: Intervals
     settings: dict[str, Any]
     """The scenario's settings, with what was left to defaults filled in."""
+    fleet: list[PoolUse]
     basis: str
     """What the timings rest on: `calibrated`, `transferred` or `datasheet`."""
     trust: str

@@ -1,34 +1,46 @@
 """A scenario in, a result out."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from queuecast.hardware.settings import EngineSettings
-from queuecast.scenario.fleet import Fleet, build_fleet
-from queuecast.scenario.policies import make_ordering, make_router
+from queuecast.scenario.checks import idle_settings
+from queuecast.scenario.labels import label
+from queuecast.scenario.policies import make_queue, make_router
+from queuecast.scenario.pools import Pool, build_pools, cost_per_hour
 from queuecast.scenario.scenario import DEFAULT_RATE, Scenario
 from queuecast.scenario.workload import Workloads
-from queuecast.sim import notes
-from queuecast.sim.cluster import Outcome, Setup, run_cluster
+from queuecast.sim import notes, seeds
+from queuecast.sim.build import make_setup
+from queuecast.sim.cluster import run_cluster
 from queuecast.sim.predictors import make_predictor, predictor_name
-from queuecast.sim.result import Result
-from queuecast.sim.seeds import pool
+from queuecast.sim.result import PoolUse, Result
+from queuecast.sim.setup import Outcome
 from queuecast.sim.summary import summarise
 from queuecast.sim.verdicts import FEW_CHOICES, queue_grows
 
 Progress = Callable[[int, int], None]
 """Told how many runs are done, and how many there are."""
 
+_BASES = ("datasheet", "transferred", "calibrated")
+_POOLS_TRUST = (
+    "Separate prefill and decode pools are not calibrated: the transfer of KV is a model, "
+    "which measured runs bear out only as a trend."
+)
+
 
 def run_scenarios(scenarios: list[Scenario], progress: Progress | None = None) -> list[Result]:
     """Every scenario's hardware and policies are checked before the first one runs."""
-    fleets = [build_fleet(scenario) for scenario in scenarios]
+    fleets = [build_pools(scenario) for scenario in scenarios]
     for scenario in scenarios:
-        make_ordering(scenario)
         make_router(scenario)
+        make_queue(scenario)
+        if scenario.policy in ("priority", "fair"):
+            make_queue(msgspec.structs.replace(scenario, policy=scenario.within))
     total, done = sum(scenario.seeds for scenario in scenarios), 0
 
     def tick() -> None:
@@ -37,77 +49,103 @@ def run_scenarios(scenarios: list[Scenario], progress: Progress | None = None) -
             progress(done, total)
         done += 1
 
-    workloads = Workloads()
-    return [_run_seeds(each, fleet, workloads, tick) for each, fleet in zip(scenarios, fleets, strict=True)]
+    workloads, idle = Workloads(), tuple(idle_settings(scenarios))
+    return [
+        _run_seeds(each, pools, workloads, idle, tick) for each, pools in zip(scenarios, fleets, strict=True)
+    ]
 
 
-def _run_seeds(scenario: Scenario, fleet: Fleet, workloads: Workloads, tick: Callable[[], None]) -> Result:
+def _run_seeds(
+    scenario: Scenario, pools: list[Pool], workloads: Workloads, idle: Sequence[str], tick: Callable[[], None]
+) -> Result:
     summaries, grew, choices = [], 0, 0
     for seed in reversed(
         range(scenario.seed, scenario.seed + scenario.seeds)
     ):  # The first one's log is kept.
         tick()
-        outcome, predictor = _run_seed(scenario, fleet, workloads, seed)
-        summaries.append(summarise(outcome, scenario, fleet.cost_per_hour))
+        trace = label(workloads.build(scenario, seed), scenario, [pool.target for pool in pools], seed)
+        predictor = predictor_name(scenario, trace)
+        setup = make_setup(
+            scenario, pools, make_predictor(predictor, scenario, trace, seed) if predictor else None
+        )
+        outcome = run_cluster(trace, setup)
+        summaries.append(summarise(outcome, scenario, cost_per_hour(pools)))
         grew += not scenario.clients and queue_grows(outcome.log)
         choices += outcome.choices
 
-    summary, intervals = pool(summaries)
+    summary, intervals = seeds.pool(summaries)
     grows = 2 * grew >= scenario.seeds
     formed = grows or choices > FEW_CHOICES * summary.completed * scenario.seeds
+    basis, trust = _basis(pools)
+    told = (
+        *notes.on_queue(scenario, grows=grows, formed=formed),
+        *notes.on_rejections(summary, pools),
+        *idle,
+        *notes.on_policies(scenario, trace),
+        *notes.on_fleet(scenario, pools),
+        *trace.notes,
+        *notes.on_predictor(predictor, scenario, trace),
+        *notes.on_seeds(intervals),
+        *notes.on_prices(pools),
+    )
     return Result(
         summary=summary,
         intervals=intervals,
-        settings=_settings(scenario, fleet, predictor, summary.requests),
-        basis=fleet.deployment.basis,
-        trust=fleet.deployment.trust,
+        settings=_settings(scenario, pools, predictor, summary.requests),
+        fleet=_uses(pools, outcome),
+        basis=basis,
+        trust=trust,
         policy_orders="engine" if scenario.max_in_flight is None else "dispatcher",
         queue_grows=grows,
         queue_formed=formed,
-        notes=(
-            *notes.on_queue(scenario, grows=grows, formed=formed),
-            *notes.on_rejections(summary, fleet),
-            *fleet.warnings,
-            *outcome.log.trace.notes,
-            *notes.on_predictor(predictor, scenario),
-            *notes.on_seeds(intervals),
-            *notes.on_price(fleet),
-        ),
+        notes=tuple(dict.fromkeys(told)),
         timeline=outcome.timeline,
         requests=outcome.log,
     )
 
 
-def _run_seed(
-    scenario: Scenario, fleet: Fleet, workloads: Workloads, seed: int
-) -> tuple[Outcome, str | None]:
-    trace = workloads.build(scenario, seed)
-    predictor = predictor_name(scenario, trace)
-    setup = Setup(
-        engine=fleet.deployment.engine,
-        timing=fleet.deployment.timing,
-        replicas=fleet.replicas,
-        ordering=partial(make_ordering, scenario),
-        router=make_router(scenario),
-        predictor=make_predictor(predictor, scenario, trace, seed) if predictor else None,
-        max_in_flight=scenario.max_in_flight,
-        clients=scenario.clients,
-    )
-    return run_cluster(trace, setup), predictor
+def _basis(pools: Sequence[Pool]) -> tuple[str, str]:
+    """That of the pool which is least sure."""
+    weakest = min((pool.deployment for pool in pools), key=lambda deployment: _BASES.index(deployment.basis))
+    if all(pool.role == "colocated" for pool in pools):
+        return weakest.basis, weakest.trust
+    return min(
+        weakest.basis, "transferred", key=_BASES.index
+    ), f"{_POOLS_TRUST} For step times alone: {weakest.trust}"
 
 
-def _settings(scenario: Scenario, fleet: Fleet, predictor: str | None, requests: int) -> dict[str, Any]:
-    deployment, engine = fleet.deployment, fleet.deployment.engine
+def _uses(pools: Sequence[Pool], outcome: Outcome) -> list[PoolUse]:
+    assert outcome.log.replica is not None
+    edges = [0, *accumulate(pool.target.replicas for pool in pools)]
+    completed = np.diff(np.searchsorted(np.sort(outcome.log.replica), edges)).tolist()
+    return [
+        PoolUse(
+            role=pool.role,
+            model=pool.deployment.model.name,
+            gpu=pool.deployment.gpu_name,
+            tp=pool.deployment.tp,
+            replicas=pool.target.replicas,
+            weight_dtype=pool.deployment.weight_dtype,
+            kv_tokens=pool.target.kv_tokens,
+            completed=count,
+            peak_kv_usage=usage,
+        )
+        for pool, count, usage in zip(pools, completed, outcome.peak_kv_usages, strict=True)
+    ]
+
+
+def _settings(
+    scenario: Scenario, pools: Sequence[Pool], predictor: str | None, requests: int
+) -> dict[str, Any]:
     settings: dict[str, Any] = msgspec.to_builtins(scenario)
-    del settings["vllm_args"]  # It may hold a key, and what it sets is filled in below.
-    for name in EngineSettings.__struct_fields__:
-        settings[name] = getattr(engine, name, getattr(deployment, name, settings[name]))
+    for table in (settings, *settings["fleet"]):
+        table.pop("vllm_args", None)  # It may hold a key.
     if scenario.trace is None and not scenario.clients:
         settings["rate"] = scenario.rate or DEFAULT_RATE
-    return settings | {
-        "model": scenario.model or deployment.model.name,
-        "gpu": deployment.gpu_name,
-        "replicas": fleet.replicas,
-        "requests": requests,
-        "predictor": predictor or scenario.predictor,
-    }
+    if len(pools) == 1:
+        deployment = pools[0].deployment
+        for name in EngineSettings.__struct_fields__:
+            settings[name] = getattr(deployment.engine, name, getattr(deployment, name, settings[name]))
+        model = scenario.model if scenario.model and not scenario.fleet else deployment.model.name
+        settings |= {"model": model, "gpu": deployment.gpu_name, "replicas": pools[0].target.replicas}
+    return settings | {"requests": requests, "predictor": predictor or scenario.predictor}

@@ -1,7 +1,10 @@
 """Names for runs of KV blocks, so that the prefix cache never has to handle blocks one by one."""
 
+from collections import defaultdict
+
 from msgspec import Struct
 
+from queuecast.policies.job import Prefix
 from queuecast.traces.prefix_tree import Stretch, shared_stretches
 from queuecast.traces.trace import Trace
 
@@ -35,31 +38,38 @@ def segments(start: int, end: int, *, last_apart: bool) -> Path:
     return (Segment(start, end),) if end > start else ()
 
 
-class Paths:
-    """The segments that each request of a trace shares with others, in blocks of one size."""
+class Prompts:
+    """What each prompt of a trace has in common with others."""
 
-    def __init__(self, trace: Trace, block_size: int) -> None:
-        self._block_size = block_size
+    def __init__(self, trace: Trace) -> None:
         self._last = shared_stretches(trace)
         self._whole_prompts = {
             stretch
             for stretch, tokens in zip(self._last, trace.input_tokens.tolist(), strict=True)
-            if stretch is not None and stretch.end_token == tokens and not tokens % block_size
+            if stretch is not None and stretch.end_token == tokens
         }
-        self._segments: dict[Stretch, Path] = {}
+        self._segments: defaultdict[int, dict[Stretch, Path]] = defaultdict(dict)
 
-    def of(self, request: int) -> Path:
+    def path(self, request: int, block_size: int) -> Path:
+        """For an engine's cache."""
         path: Path = ()
-        stretch = self._last[request]
+        stretch, known = self._last[request], self._segments[block_size]
         while stretch is not None:
-            own = self._segments.get(stretch)
+            own = known.get(stretch)
             if own is None:  # A block belongs to the stretch that has its last token.
-                start = stretch.parent.end_token if stretch.parent else 0
-                own = self._segments[stretch] = segments(
-                    start // self._block_size,
-                    stretch.end_token // self._block_size,
-                    last_apart=stretch in self._whole_prompts,
+                own = known[stretch] = segments(
+                    stretch.parent.end_token // block_size if stretch.parent else 0,
+                    stretch.end_token // block_size,
+                    last_apart=stretch in self._whole_prompts and not stretch.end_token % block_size,
                 )
             path = own + path
             stretch = stretch.parent
         return path
+
+    def prefix(self, request: int) -> Prefix:
+        """For a router. It tells of no later request: the hashes that are left out could never have matched."""
+        prefix, stretch = [], self._last[request]
+        while stretch is not None:
+            prefix.append((stretch, stretch.end_token))
+            stretch = stretch.parent
+        return tuple(reversed(prefix))

@@ -22,6 +22,8 @@ class Sequence(Struct, eq=False, gc=False):
     """The cached copies of them that it holds."""
     computed: int = 0
     """Tokens with KV. Not kept up while it decodes: see `offset`."""
+    remote: bool = False
+    """Its prompt's KV comes from a prefill replica, and it has not yet had its first step here."""
     decoding: bool = False
     offset: int = 0
     """While it decodes, its computed tokens minus the replica's step count."""

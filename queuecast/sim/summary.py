@@ -1,14 +1,19 @@
 """The figures of a run. docs/metrics.md defines each."""
 
+from typing import get_args
+
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import asdict
 
+from queuecast.policies.admission.gate import Reason
 from queuecast.scenario.scenario import Scenario
-from queuecast.sim.cluster import Outcome
+from queuecast.sim.fairness import fairness
 from queuecast.sim.gaps import Gaps
 from queuecast.sim.ledger import duration_s
+from queuecast.sim.setup import Outcome
 from queuecast.traces.log import OK, REJECTED, RequestLog
-from queuecast.traces.trace import Bools, Floats
+from queuecast.traces.trace import Bools, Floats, Ints
 
 _QUANTILES = (0.5, 0.9, 0.99)
 _LONG_QUANTILE = 0.8
@@ -35,6 +40,11 @@ class Group(Struct, frozen=True, kw_only=True):
     tpot_ms: Spread
     e2e_s: Spread
     queue_s: Spread
+    longest_wait_s: float | None
+
+
+class TenantGroup(Group, frozen=True, kw_only=True):
+    token_share: float
 
 
 class Summary(Group, frozen=True, kw_only=True):
@@ -42,6 +52,12 @@ class Summary(Group, frozen=True, kw_only=True):
     long_tokens: int
     short: Group
     long: Group
+    tenants: dict[str, TenantGroup]
+    classes: dict[str, Group]
+    models: dict[str, Group]
+    fairness_index: float | None
+    rejections: dict[str, int]
+    transfer_ms: Spread
     preemptions: int
     duration_s: float
     requests_per_s: float
@@ -67,20 +83,27 @@ def summarise(outcome: Outcome, scenario: Scenario, cost_per_hour: float | None)
     def cost_per_million(tokens: int) -> float | None:
         return cost_per_hour * seconds / 3600 / tokens * 1e6 if tokens and cost_per_hour is not None else None
 
-    whole = requests.group(np.ones(len(done), bool))
+    whole = requests.group(np.arange(len(log)))
+    tenants, fairness_index = requests.tenants(scenario)
     return Summary(
-        **{name: getattr(whole, name) for name in Group.__struct_fields__},
+        **asdict(whole),
         itl_ms=_gap_spread(outcome.gaps),
         long_tokens=long_tokens,
-        short=requests.group(log.output_tokens <= long_tokens),
-        long=requests.group(log.output_tokens > long_tokens),
+        short=requests.group(np.flatnonzero(log.output_tokens <= long_tokens)),
+        long=requests.group(np.flatnonzero(log.output_tokens > long_tokens)),
+        tenants=tenants,
+        classes=requests.groups(log.trace.request_class),
+        models=requests.groups(log.trace.model if scenario.fleet else None),
+        fairness_index=fairness_index,
+        rejections={reason: outcome.rejections.get(reason, 0) for reason in get_args(Reason)},
+        transfer_ms=_spread(1e3 * outcome.transfers_s),
         preemptions=outcome.preemptions,
         duration_s=seconds,
         requests_per_s=whole.completed * per_s,
         output_tokens_per_s=output_tokens * per_s,
         goodput_rps=int(requests.met.sum()) * per_s,
         prefix_hit_ratio=cached_tokens / input_tokens if input_tokens else 0.0,
-        peak_kv_usage=outcome.peak_kv_usage,
+        peak_kv_usage=max(outcome.peak_kv_usages),
         cost_per_hour=cost_per_hour,
         cost_per_million_tokens=cost_per_million(input_tokens + output_tokens),
         cost_per_million_output_tokens=cost_per_million(output_tokens),
@@ -94,24 +117,59 @@ class _Requests:
         self.log = log
         self.done: Bools = log.status == OK
         self.tpot_ms: Floats = 1e3 * (log.e2e_s - log.ttft_s) / np.maximum(log.output_tokens - 1, 1)
-        self.met: Bools = (
-            self.done
-            & (1e3 * log.ttft_s <= (scenario.slo_ttft_ms or np.inf))
-            & (self.tpot_ms <= (scenario.slo_tpot_ms or np.inf))
+        slo_ttft_ms, slo_tpot_ms = (_slo(log, scenario, name) for name in ("slo_ttft_ms", "slo_tpot_ms"))
+        self.met: Bools = self.done & (1e3 * log.ttft_s <= slo_ttft_ms) & (self.tpot_ms <= slo_tpot_ms)
+
+    def group(self, rows: Ints) -> Group:
+        log, done = self.log, rows[self.done[rows]]
+        queue_s = _spread(log.queue_s[done])
+        return Group(
+            requests=len(rows),
+            completed=len(done),
+            rejected=int((log.status[rows] == REJECTED).sum()),
+            slo_attainment=int(self.met[rows].sum()) / len(rows) if len(rows) else None,
+            ttft_ms=_spread(1e3 * log.ttft_s[done]),
+            tpot_ms=_spread(self.tpot_ms[done[log.output_tokens[done] > 1]]),
+            e2e_s=_spread(log.e2e_s[done]),
+            queue_s=queue_s,
+            longest_wait_s=queue_s.max,
         )
 
-    def group(self, among: Bools) -> Group:
-        log, done, count = self.log, self.done & among, int(among.sum())
-        return Group(
-            requests=count,
-            completed=int(done.sum()),
-            rejected=int((among & (log.status == REJECTED)).sum()),
-            slo_attainment=int((self.met & among).sum()) / count if count else None,
-            ttft_ms=_spread(1e3 * log.ttft_s[done]),
-            tpot_ms=_spread(self.tpot_ms[done & (log.output_tokens > 1)]),
-            e2e_s=_spread(log.e2e_s[done]),
-            queue_s=_spread(log.queue_s[done]),
+    def groups(self, column: list[str] | None) -> dict[str, Group]:
+        """By name, in alphabetical order."""
+        if column is None:
+            return {}
+        names, codes = _coded(column)
+        parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        return {name: self.group(rows) for name, rows in zip(names, parts, strict=True)}
+
+    def tenants(self, scenario: Scenario) -> tuple[dict[str, TenantGroup], float | None]:
+        """With the index of fairness among them."""
+        if (column := self.log.trace.tenant) is None:
+            return {}, None
+        names, codes = _coded(column)
+        weights = np.array(
+            [scenario.tenants[name].weight if name in scenario.tenants else 1.0 for name in names]
         )
+        index, shares = fairness(self.log, codes, weights)
+        groups = zip(self.groups(column).items(), shares.tolist(), strict=True)
+        return {
+            name: TenantGroup(**asdict(group), token_share=share) for (name, group), share in groups
+        }, index
+
+
+def _coded(column: list[str]) -> tuple[list[str], Ints]:
+    names = sorted(set(column))
+    return names, np.fromiter(map({name: i for i, name in enumerate(names)}.__getitem__, column), np.int64)
+
+
+def _slo(log: RequestLog, scenario: Scenario, name: str) -> Floats | float:
+    """A class's own, or else the scenario's."""
+    usual: float = getattr(scenario, name) or np.inf
+    if not scenario.classes or log.trace.request_class is None:
+        return usual
+    limits = {key: getattr(terms, name) or usual for key, terms in scenario.classes.items()}
+    return np.array([limits.get(key, usual) for key in log.trace.request_class])
 
 
 def _long_tokens(log: RequestLog) -> int:

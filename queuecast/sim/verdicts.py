@@ -10,26 +10,28 @@ _READINGS = 60
 
 
 def queue_grows(log: RequestLog) -> bool:
-    """Whether the backlog climbs through the run and, at the last arrival, is more than chance would leave.
+    """Whether a backlog stands through the second half of the arrivals, rises, and ends above what chance leaves.
 
-    A server loaded exactly to its capacity ends with about √n of n requests waiting, so twice that is the mark.
-    The backlog is weighed in tokens, because SJF keeps its count low by leaving the long requests in it.
+    A server that is loaded exactly to its capacity ends with a backlog of about the root of the sum of the squares
+    of the requests' work. Work is reckoned in three ways, since a policy can keep any one of them low: SJF leaves
+    few requests waiting, but long ones.
     """
     done = log.status == OK
     arrival_s = log.arrival_s[done]
     if len(arrival_s) < 2 or arrival_s[-1] == arrival_s[0]:
         return False
-    start_s = arrival_s + log.queue_s[done]
-    tokens = (log.input_tokens + log.output_tokens)[done]
     times_s = np.linspace(arrival_s[0], arrival_s[-1], _READINGS + 1)[1:]
-
-    def tokens_by(event_s: np.ndarray) -> np.ndarray:
-        return np.cumsum(np.bincount(np.searchsorted(times_s, event_s), tokens, _READINGS + 1))[:-1]
-
-    backlog = tokens_by(arrival_s) - tokens_by(start_s)
-    early, middle, late = backlog.reshape(3, -1).mean(axis=1)
-    return bool(
-        early <= middle < late
-        and backlog[-1] > max(2 * tokens.sum() / np.sqrt(len(tokens)), backlog.max() / 2)
-        and backlog[-_READINGS // 6 :].min() > 0
-    )
+    arrived, started = (np.searchsorted(times_s, each) for each in (arrival_s, arrival_s + log.queue_s[done]))
+    inputs, outputs = log.input_tokens[done].astype(float), log.output_tokens[done].astype(float)
+    for work in inputs, outputs, outputs * (inputs + outputs / 2):  # Prefill, decode, and KV held over steps.
+        change = np.bincount(arrived, work, _READINGS + 1) - np.bincount(started, work, _READINGS + 1)
+        backlog = np.cumsum(change)[:-1]
+        early, middle, late = backlog.reshape(3, -1).mean(axis=1)
+        stands = backlog[_READINGS // 2 :].min() > 0 or backlog[-1] > work.sum() / 10
+        if (
+            stands
+            and late > max(early, middle)
+            and backlog[-1] > max(np.sqrt((work**2).sum()), backlog.max() / 2)
+        ):
+            return True
+    return False

@@ -1,43 +1,144 @@
+from math import inf
+
 from queuecast.policies.job import Job
-from queuecast.policies.ordering.aging import Aging
-from queuecast.policies.ordering.sjf import Sjf
-from queuecast.policies.routing.round_robin import RoundRobin
+from queuecast.policies.routing.placement import Target
+from queuecast.scenario.load import load_scenario
 from queuecast.sched.dispatcher import Dispatcher
+from queuecast.sched.rules import make_rules
 from queuecast.sim.predictors import Foreseen
 
 
-def dispatcher_of(lengths, ordering, **settings):
-    sent = []
-    dispatcher = Dispatcher(
-        lambda job, replica, now_s: sent.append((job.id, replica)),
-        ordering=ordering,
-        router=RoundRobin(),
-        predictor=Foreseen(lengths),
-        **settings,
-    )
-    return dispatcher, sent
+class Driven:
+    """A dispatcher, with what it has sent and refused."""
+
+    def __init__(self, lengths=None, targets=None, replicas=1, **settings):
+        self.sent, self.refused, self.jobs = [], [], []
+        self.dispatcher = Dispatcher(
+            targets or [Target(replicas=replicas, kv_tokens=10**6, most_tokens=10**5)],
+            make_rules(load_scenario(None, settings), Foreseen(lengths or [100] * 99)),
+            lambda job, replica, now_s: self.sent.append((job.id, replica)),
+            lambda job, refusal, now_s: self.refused.append((job.id, *refusal)),
+        )
+
+    def submit(self, now_s=0.0, input_tokens=100, **fields):
+        self.jobs.append(Job(len(self.jobs), now_s, input_tokens, **fields))
+        self.dispatcher.submit(self.jobs[-1], now_s)
+
+    def finish(self, number, now_s=1.0, output_tokens=100):
+        job, replica = self.jobs[number], dict(self.sent)[number]
+        self.dispatcher.settle(job, replica, now_s, output_tokens)
+        self.dispatcher.release(job, replica, now_s)
+
+    def drain(self, now_s=1.0):
+        """The order of service, with one request in flight."""
+        while self.dispatcher.held:
+            self.finish(self.sent[-1][0], now_s)
+        return [number for number, _ in self.sent]
 
 
 def test_it_holds_back_what_is_over_the_limit_and_fills_the_slot_that_frees():
-    dispatcher, sent = dispatcher_of([9, 9, 500, 20, 20], Sjf(), replicas=2, max_in_flight=1)
-    for number in range(5):
-        dispatcher.submit(Job(number, 0.0, 10), 0.0)
-    assert sent == [(0, 0), (1, 1)]
-    for _ in range(3):
-        dispatcher.finish(1, 1.0)
-    assert sent[2:] == [(3, 1), (4, 1), (2, 1)]
+    driven = Driven([9, 9, 500, 20, 20], replicas=2, max_in_flight=1, policy="sjf", router="round-robin")
+    for _ in range(5):
+        driven.submit()
+    assert driven.sent == [(0, 0), (1, 1)]
+    driven.drain()
+    assert driven.sent[2:] == [(3, 1), (4, 1), (2, 1)]
 
 
 def test_with_aging_a_request_is_overtaken_only_until_its_wait_makes_up_for_its_length():
-    dispatcher, sent = dispatcher_of([1, 600, 100, 100], Aging(tokens_per_s=50), replicas=1, max_in_flight=1)
-    for number, arrival_s in enumerate([0.0, 0.0, 9.9, 10.1]):
-        dispatcher.submit(Job(number, arrival_s, 10), arrival_s)
-    for _ in range(3):
-        dispatcher.finish(0, 20.0)
-    assert [number for number, _ in sent] == [0, 2, 1, 3]
+    driven = Driven([1, 600, 100, 100], max_in_flight=1, policy="aging")
+    for arrival_s in (0.0, 0.0, 9.9, 10.1):
+        driven.submit(arrival_s)
+    assert driven.drain(20.0) == [0, 2, 1, 3]
 
 
 def test_a_prediction_is_capped_by_max_tokens():
-    dispatcher, _ = dispatcher_of([900], Sjf(), replicas=1)
-    dispatcher.submit(job := Job(0, 0.0, 10, max_tokens=64), 0.0)
-    assert job.predicted_tokens == 64
+    driven = Driven([900])
+    driven.submit(max_tokens=64)
+    assert driven.jobs[0].predicted_tokens == 64
+
+
+def test_sjf_works_within_a_priority_and_a_tenants_class_gives_the_priority():
+    terms = {"classes": {"gold": {"priority": -1}}, "tenants": {"vip": {"class": "gold"}}}
+    driven = Driven([1, 10, 900, 500, 5], max_in_flight=1, policy="priority", within="sjf", **terms)
+    for tenant in ("", "", "vip", "vip", ""):
+        driven.submit(tenant=tenant)
+    assert driven.drain() == [0, 3, 2, 4, 1]
+
+
+def test_deadline_serves_whoever_is_due_first():
+    driven = Driven(
+        max_in_flight=1, policy="deadline", slo_ttft_ms=5000, classes={"fast": {"slo_ttft_ms": 1000}}
+    )
+    for arrival_s, name in (0, ""), (0, ""), (3.9, "fast"), (4.1, "fast"):
+        driven.submit(arrival_s, request_class=name)
+    assert driven.drain(5.0) == [0, 2, 1, 3]
+
+
+def test_a_tenant_earns_no_credit_by_idling():
+    driven = Driven(max_in_flight=1, policy="fair")
+    for _ in range(20):
+        driven.submit(tenant="busy")
+    for _ in range(10):
+        driven.finish(driven.sent[-1][0])
+    for _ in range(10):
+        driven.submit(tenant="idle")
+    assert sum(number >= 20 for number in driven.drain()[11:19]) in (4, 5)
+
+
+def test_a_full_queue_refuses_and_a_tenants_own_limit_spares_the_others():
+    driven = Driven(max_in_flight=1, max_queued=3, tenants={"loud": {"max_queued": 1}})
+    for tenant in ("loud", "loud", "loud", "quiet", "quiet", "quiet"):
+        driven.submit(tenant=tenant)
+    assert [(number, reason) for number, reason, _ in driven.refused] == [
+        (2, "queue_full"),
+        (5, "queue_full"),
+    ]
+    assert driven.drain() == [0, 1, 3, 4]
+
+
+def test_a_request_that_timed_out_is_never_sent():
+    driven = Driven([1, 5, 1], max_in_flight=1, policy="sjf", queue_timeout_s=10)
+    for arrival_s in (0, 1, 2):
+        driven.submit(arrival_s)
+    assert driven.dispatcher.due_s == 11
+    driven.dispatcher.expire(11)
+    assert driven.refused == [(1, "timeout", 1)]
+    assert driven.drain(11.5) == [0, 2]
+    assert driven.dispatcher.due_s == inf
+
+
+def test_a_quota_charges_what_was_used_and_nothing_for_what_was_refused():
+    driven = Driven(max_in_flight=1, max_queued=0, tenants={"t": {"tokens_per_s": 100, "burst_tokens": 500}})
+    for _ in range(9):
+        driven.submit(tenant="t")
+    driven.finish(0, 0.0, output_tokens=900)
+    driven.submit(tenant="t")
+    driven.submit(5.0, tenant="t")
+    assert [reason for _, reason, _ in driven.refused] == ["queue_full"] * 8 + ["quota"]
+    assert driven.refused[-1] == (9, "quota", 5.0)
+    assert driven.sent == [(0, 0), (10, 0)]
+
+
+def test_a_request_waits_only_for_the_replicas_of_its_own_model():
+    targets = [Target(replicas=1, kv_tokens=9999, most_tokens=9999, models=frozenset(name)) for name in "ab"]
+    driven = Driven(targets=targets, max_in_flight=1)
+    for model in "aabc":
+        driven.submit(model=model)
+    assert driven.sent == [(0, 0), (2, 1)]
+    assert driven.refused == [(3, "no_model", 1)]
+
+
+def test_a_mixed_fleet_routes_by_predicted_size_and_by_what_fits():
+    small = Target(replicas=1, kv_tokens=4000, most_tokens=4000, up_to_tokens=1000)
+    driven = Driven([100, 950, 100], targets=[small, Target(replicas=1, kv_tokens=10**5, most_tokens=10**5)])
+    for max_tokens in (0, 0, 8000):
+        driven.submit(max_tokens=max_tokens)
+    assert driven.sent == [(0, 0), (1, 1), (2, 1)]
+
+
+def test_least_loaded_fills_replicas_in_proportion_to_their_weights():
+    driven = Driven(targets=[Target(replicas=1, kv_tokens=9, most_tokens=9999, weight=w) for w in (1, 3)])
+    for _ in range(40):
+        driven.submit()
+    assert driven.dispatcher.in_flight == [10, 30]

@@ -1,17 +1,20 @@
 import random
 import struct
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
 from queuecast.hardware.engine import Engine
-from queuecast.policies.ordering.aging import Aging
-from queuecast.policies.ordering.fcfs import Fcfs
-from queuecast.policies.ordering.sjf import Sjf
-from queuecast.policies.routing.least_loaded import LeastLoaded
-from queuecast.policies.routing.round_robin import RoundRobin
-from queuecast.sim.cluster import Setup
+from queuecast.policies.ordering.queues import ByKey
+from queuecast.policies.prediction.history import History
+from queuecast.policies.routing.placement import Target
+from queuecast.policies.tenants import RequestClass, Tenant
+from queuecast.scenario.scenario import Scenario
+from queuecast.sched.rules import Rules, make_rules
+from queuecast.sim.link import Link
 from queuecast.sim.predictors import Foreseen
+from queuecast.sim.setup import Servers, Setup
 from queuecast.traces.trace import Trace
 
 
@@ -44,9 +47,13 @@ def make_trace(*rows, **columns):
     return Trace("test", np.array(inputs), np.array(outputs), np.array(arrival_s, float), **columns)
 
 
-def make_setup(**changes):
-    usual = {"engine": make_engine(), "timing": PlainTiming(), "replicas": 1, "ordering": Fcfs}
-    return Setup(**usual | {"router": LeastLoaded()} | changes)
+def make_setup(engine=None, timing=None, replicas=1, pools=None, ordering=None, **settings):
+    """Takes the fields of Rules and of Setup alike."""
+    rules = {name: settings.pop(name) for name in Rules.__dataclass_fields__ if name in settings}
+    if ordering:
+        rules["queue"] = lambda by_priority: ByKey(ordering())
+    pools = pools or [Servers.plain(engine or make_engine(), timing or PlainTiming(), replicas)]
+    return Setup(pools, Rules(**rules), **settings)
 
 
 def pack(*ids):
@@ -54,11 +61,56 @@ def pack(*ids):
 
 
 def random_scenario(seed):
-    """A small trace and a maker of its cluster. Many are short of KV, share prefixes or have a window."""
+    """A small trace and a maker of its cluster, from every part that there is. Many are short of KV."""
     rng = random.Random(seed)
-    block, id_tokens = rng.choice([1, 4, 16, 64]), rng.choice([4, 16, 48, 64])
+    models = ["a", "b"] if rng.random() < 0.15 else [""]
+    trace = random_trace(rng, models)
+    groups = rng.choice([(1, 0), (1, 0), (1, 0), (1, 1), (1, 5), (0, 1)])
+    roles = rng.choice(
+        [["colocated"]] * 3 + [["colocated"] * 2, ["prefill", "decode"], ["colocated", "prefill", "decode"]]
+    )
+    pools = [random_pool(rng, role, model, groups) for role in roles for model in models]
+    limit = rng.choice([None, None, None, 1, 5, "auto", "auto"])
+
+    def sometimes(value):
+        return value if rng.random() < 0.25 else None
+
+    scenario = Scenario(
+        policy=rng.choice(["fcfs", "sjf", "aging", "priority", "fair", "deadline"]),
+        within=rng.choice(["fcfs", "sjf"]),
+        max_wait_s=sometimes(rng.uniform(0.1, 3)),
+        router=rng.choice(["round-robin", "least-loaded", "prefix", "adaptive"]),
+        max_in_flight=limit,
+        max_queued=sometimes(10),
+        queue_timeout_s=sometimes(rng.uniform(1, 9)),
+        shed=bool(sometimes(True)),
+        slo_ttft_ms=rng.uniform(1000, 9000),
+        tenants={
+            "x": Tenant(weight=3, tokens_per_s=sometimes(300.0), burst_tokens=900.0, max_queued=sometimes(4))
+        },
+        classes=sometimes({"batch": RequestClass(preemptible=True, priority=5)}) or {},
+    )
+    lengths = [output * rng.uniform(0.5, 2) for output in trace.output_tokens.tolist()]
+    learns = sometimes(True)
+    settings = {
+        "clients": sometimes(7),
+        "link": Link(rng.uniform(1e3, 1e5), rng.choice([0, 0.002]), rng.choice([inf, 2e4])),
+        "metrics_age_s": rng.choice([None, rng.uniform(0.1, 1)]),
+        "routes_by_prefix": True,
+        "streaming": rng.random() < 0.8,
+    }
+
+    def setup(**changes):
+        return Setup(
+            pools, make_rules(scenario, History() if learns else Foreseen(lengths)), **settings | changes
+        )
+
+    return trace, setup
+
+
+def random_trace(rng, models):
+    id_tokens, gap_s = rng.choice([4, 16, 48, 64]), rng.choice([0.02, 0.2, 1.0])
     rows, prefixes, now_s = [], [], 0.0
-    gap_s = rng.choice([0.02, 0.2, 1.0])
     for _ in range(rng.randint(1, 80)):
         ids = [rng.randrange(2) for _ in range(rng.randrange(6))]
         rows.append(
@@ -66,24 +118,29 @@ def random_scenario(seed):
         )
         prefixes.append(pack(*ids))
         now_s += rng.choice([0, 1, 1, 1]) * rng.expovariate(1 / gap_s)
-    trace = make_trace(
+    return make_trace(
         *rows,
         prefixes=prefixes,
         block_tokens=id_tokens,
         priority=np.array([rng.randrange(3) for _ in rows]),
         max_tokens=np.array([rng.choice([0, output]) for _, _, output in rows]),
+        tenant=rng.choices("xyz", k=len(rows)),
+        request_class=rng.choices(["chat", "batch"], k=len(rows)),
+        model=rng.choices(models, k=len(rows)),
     )
-    full, window = rng.choice([(1, 0), (1, 0), (1, 0), (1, 1), (1, 5), (0, 1)])
-    chunked = rng.random() < 0.85
+
+
+def random_pool(rng, role, model, groups):
+    (full, window), block, chunked = groups, rng.choice([1, 4, 16, 64]), rng.random() < 0.85
     engine = make_engine(
         max_batched_tokens=rng.choice([32, 200, 2048]) if chunked else 1000,
-        max_seqs=rng.choice([1, 3, 32]),
+        max_seqs=rng.choice([1, 3, 32, 32]),
         max_model_len=rng.choice([600, 1000]),
         block_size=block,
         kv_blocks=rng.choice([500, 900, 2000, 50_000]) // block * (full + window),
         prefix_cache=rng.random() < 0.8,
         async_scheduling=rng.random() < 0.5,
-        by_priority=rng.random() < 0.3,
+        by_priority=rng.random() < 0.4,
         watermark=rng.choice([0, 0, 0.05]),
         full_groups=full,
         window_groups=window,
@@ -98,14 +155,12 @@ def random_scenario(seed):
         front_s=rng.choice([0, rng.uniform(0, 0.02)]),
         front_token_s=rng.choice([0, 1e-5]),
     )
-    settings = {
-        "replicas": rng.randint(1, 3),
-        "ordering": rng.choice([Fcfs, Sjf, lambda: Aging(50)]),
-        "predictor": Foreseen([output * rng.uniform(0.5, 2) for _, _, output in rows]),
-        "max_in_flight": rng.choice([None, None, 1, 5]),
-        "clients": rng.choice([None, None, None, 7]),
-    }
-    router = rng.choice([LeastLoaded, RoundRobin])
-    return trace, lambda **changes: make_setup(
-        engine=engine, timing=timing, router=router(), **settings | changes
+    target = Target(
+        replicas=rng.randint(1, 3),
+        kv_tokens=engine.kv_tokens,
+        most_tokens=engine.most_tokens,
+        models=frozenset([model] if model else []),
+        up_to_tokens=rng.choice([inf, 300]),
+        weight=rng.choice([1, 2.5]),
     )
+    return Servers(engine, timing, target, role, lambda start, end: end - start)

@@ -1,7 +1,5 @@
 """Small runs whose times can be worked out by hand: every step takes 10 ms."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from pytest import approx
@@ -65,8 +63,8 @@ def test_a_request_that_can_never_fit_is_rejected_and_the_others_are_served(engi
 
 
 def test_a_closed_loop_sends_the_next_request_when_one_ends_or_is_refused():
-    log = serve((0, 10, 3), (0, 10, 5), (0, 9000, 1), (0, 10, 1), (0, 10, 1), clients=2).log
-    assert log.arrival_s == approx([0, 0, 0.03, 0.03, 0.04])
+    log = serve((0, 10, 3), (0, 10, 5), (0, 9000, 1), (0, 10, 9), (0, 10, 1), clients=2).log
+    assert log.arrival_s == approx([0, 0, 0.03, 0.03, 0.05])
 
 
 @pytest.mark.parametrize("limit", [{"engine": {"max_seqs": 1}}, {"max_in_flight": 1}])
@@ -88,7 +86,7 @@ def test_a_sidecar_cannot_reorder_what_it_has_let_through():
 def test_least_loaded_avoids_the_replica_that_round_robin_comes_back_to():
     rows = (0, 10, 100), (0.1, 10, 1), (0.2, 10, 1)
     assert serve(*rows, replicas=2).log.replica.tolist() == [0, 1, 1]
-    assert serve(*rows, replicas=2, router=RoundRobin()).log.replica.tolist() == [0, 1, 0]
+    assert serve(*rows, replicas=2, router=RoundRobin).log.replica.tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize(("id_tokens", "hit_tokens"), [(512, 1024), (16, 32), (24, 48), (7, 0)])
@@ -106,7 +104,7 @@ def test_a_prefix_is_evicted_from_its_end_by_the_traffic_in_between():
     trace = make_trace((0, 65, 1), (1, 128, 1), (2, 65, 1), prefixes=[pack(1), b"", pack(1)], block_tokens=64)
     setup = make_setup(engine=make_engine(kv_blocks=11))
     assert run_cluster(trace, setup).log.cached_tokens.tolist() == [0, 0, 32]
-    uncached = replace(setup, engine=make_engine(prefix_cache=False))
+    uncached = make_setup(engine=make_engine(prefix_cache=False))
     assert not run_cluster(trace, uncached).log.cached_tokens.any()
 
 
@@ -115,7 +113,7 @@ def test_a_preemption_shows_as_one_long_gap():
     # Both have 17 tokens when they need a third block. The first then takes 23 more steps, the second one to resume.
     assert outcome.preemptions == 1
     assert outcome.gaps.longest_s() == approx(0.24)
-    assert outcome.peak_kv_usage == 1
+    assert outcome.peak_kv_usages == [1]
 
 
 def test_the_timeline_follows_the_cache_through_a_leap():

@@ -1,17 +1,15 @@
 """What holds for any traffic on any cluster."""
 
-from functools import partial
-
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
 import queuecast
-from queuecast.scenario.fleet import build_fleet
+from queuecast.scenario.pools import build_pools
 from queuecast.scenario.scenario import Scenario
 from queuecast.sim import cluster
+from queuecast.sim.pools import PrefillReplica
 from queuecast.sim.replica import Replica
 from queuecast.traces.log import OK, REJECTED
 from tests.sim.factories import random_scenario
@@ -20,29 +18,37 @@ any_scenario = given(st.integers(0, 2**32))
 many = settings(max_examples=100, deadline=None, database=None, derandomize=True)
 
 
-class Watched(Replica):
-    """Shows each step to a check, with the contexts that decode in it and the chunks that it computes."""
+def watch_steps(patch, check):
+    """Show each leap's first step to a check, with the contexts that decode in it and the chunks that it computes."""
+    begin_leap = Replica.begin_leap
 
-    def __init__(self, *args, check, **kwargs):
-        super().__init__(*args, **kwargs)
-        self.check = check
+    def watched(replica):
+        begin_leap(replica)
+        if replica.leap.steps:
+            chunks = {seq: (seq.computed - tokens, tokens) for seq, tokens in replica.chunks}
+            decoding = [seq for seq in replica.running if seq.decoding and seq not in chunks]
+            check(
+                replica, [replica.decoders.step - 1 + seq.offset for seq in decoding], list(chunks.values())
+            )
 
-    def begin_leap(self):
-        super().begin_leap()
-        if self.leap.steps:
-            chunks = {seq: (seq.computed - tokens, tokens) for seq, tokens in self.chunks}
-            decoding = [seq for seq in self.running if seq.decoding and seq not in chunks]
-            self.check(self, [self.decoders.step - 1 + seq.offset for seq in decoding], list(chunks.values()))
+    patch.setattr(Replica, "begin_leap", watched)
 
 
 @many
 @any_scenario
 def test_each_request_ends_exactly_once(seed):
     trace, setup = random_scenario(seed)
-    log = cluster.run_cluster(trace, setup()).log  # The ledger refuses a request that ends twice, or never.
-    too_long = trace.input_tokens + trace.output_tokens > setup().engine.most_tokens
-    assert log.status.tolist() == np.where(too_long, REJECTED, OK).tolist()
-    done = ~too_long
+    run = cluster._Cluster(trace, setup())
+    outcome = run.run()  # The ledger refuses a request that ends twice, or never.
+    log, done = outcome.log, outcome.log.status == OK
+    assert (log.status[~done] == REJECTED).all()
+    assert sum(outcome.rejections.values()) == (~done).sum()
+    too_long = trace.input_tokens + trace.output_tokens > max(
+        pool.engine.most_tokens for pool in setup().pools
+    )
+    assert not done[too_long].any()
+    assert not any(run._dispatcher.in_flight)
+    assert all(server.replica.cache.free == server.replica.cache.usable for server in run._servers)
     assert (log.queue_s[done] < log.ttft_s[done]).all()
     assert (log.ttft_s[done] <= log.e2e_s[done] + 1e-9).all()
 
@@ -69,13 +75,18 @@ def test_no_step_exceeds_the_kv_cache_or_a_limit(seed):
         held = sum((run.end - run.segment.start) for run in {r for seq in replica.running for r in seq.runs})
         for seq in replica.running:
             tokens = replica.decoders.step + seq.offset if seq.decoding else seq.computed
-            held += cache.pages_for(tokens) - (seq.runs[-1].end if seq.runs else 0)
-        assert held == cache.usable - cache.free <= engine.kv_blocks - 1
+            held += cache.pages_for(seq.known if seq.remote else tokens) - (
+                seq.runs[-1].end if seq.runs else 0
+            )
+        assert held <= cache.usable - cache.free <= engine.kv_blocks - 1
+        assert held == cache.usable - cache.free or isinstance(
+            replica, PrefillReplica
+        )  # That keeps finished ones.
 
     trace, setup = random_scenario(seed)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cluster, "Replica", partial(Watched, check=check))
-        assert 0 <= cluster.run_cluster(trace, setup(leaps=False)).peak_kv_usage <= 1
+        watch_steps(patch, check)
+        assert max(cluster.run_cluster(trace, setup(leaps=False)).peak_kv_usages) <= 1
 
 
 @pytest.mark.parametrize(
@@ -88,7 +99,7 @@ def test_no_step_exceeds_the_kv_cache_or_a_limit(seed):
     ],
 )
 def test_no_step_beats_the_physical_floor(hardware, monkeypatch):
-    deployment = build_fleet(Scenario(**hardware)).deployment
+    deployment = build_pools(Scenario(**hardware))[0].deployment
     steps = []
 
     def check(replica, contexts, chunks):
@@ -98,6 +109,6 @@ def test_no_step_beats_the_physical_floor(hardware, monkeypatch):
         )
         assert replica.leap.first_s >= (deployment.floor_s(contexts, chunks) if contexts or chunks else 0)
 
-    monkeypatch.setattr(cluster, "Replica", partial(Watched, check=check))
+    watch_steps(monkeypatch, check)
     queuecast.simulate(requests=200, rate=20, **hardware)
     assert len(steps) > 200

@@ -18,7 +18,7 @@ def test_leaping_equals_stepping(first_seed):
         for column in ("arrival_s", "queue_s", "ttft_s", "e2e_s", "status", "replica", "cached_tokens"):
             ours, plain = getattr(leapt.log, column), getattr(stepped.log, column)
             np.testing.assert_allclose(ours, plain, rtol=0, atol=1e-6, err_msg=f"{column}, seed {seed}")
-        assert (leapt.preemptions, leapt.peak_kv_usage) == (stepped.preemptions, stepped.peak_kv_usage)
+        assert (leapt.preemptions, leapt.peak_kv_usages) == (stepped.preemptions, stepped.peak_kv_usages)
         assert leapt.timeline == stepped.timeline, seed
         assert leapt.gaps.longest_s() == approx(stepped.gaps.longest_s())
         preempted += leapt.preemptions > 0

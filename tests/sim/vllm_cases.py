@@ -4,10 +4,10 @@ import numpy as np
 
 from queuecast.hardware.engine import Engine
 from queuecast.policies.job import Job
-from queuecast.policies.ordering.fcfs import Fcfs
+from queuecast.sched.rules import arrival_order
 from queuecast.sim.gaps import Gaps
 from queuecast.sim.replica import Replica
-from queuecast.sim.segments import Paths
+from queuecast.sim.segments import Prompts
 from queuecast.sim.sequence import Sequence
 from queuecast.traces.trace import Trace
 from tests.sim.factories import PlainTiming, pack
@@ -35,8 +35,8 @@ def replay(case, leaps):
         prefixes=[pack(*ids) for ids in named],
         block_tokens=block,
     )
-    paths = Paths(trace, block)
-    replica = Replica(engine, PlainTiming(), Fcfs(), Gaps(), leaps=leaps)
+    prompts = Prompts(trace)
+    replica = Replica(engine, PlainTiming(), arrival_order(engine.by_priority), Gaps(), leaps=leaps)
 
     def name(seq):
         return requests[seq.job.id]["id"]
@@ -48,7 +48,8 @@ def replay(case, leaps):
             job = Job(arrived, float(arrived), r["input_tokens"], priority=r.get("priority", 0))
             total = r["input_tokens"] + r["output_tokens"]
             replica.add(
-                Sequence(job, r["input_tokens"], total, r.get("eos", False), paths.of(arrived)), now_s
+                Sequence(job, r["input_tokens"], total, r.get("eos", False), prompts.path(arrived, block)),
+                now_s,
             )
             arrived += 1
         replica.begin_leap()

@@ -11,4 +11,4 @@ class LeastLoaded:
     """A replica that drew long requests is slow to return them, and so is sent fewer new ones."""
 
     def choose(self, job: Job, loads: Loads) -> int:
-        return min(loads.open, key=loads.in_flight.__getitem__)
+        return min(loads.open, key=loads.load.__getitem__)

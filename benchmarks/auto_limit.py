@@ -1,0 +1,65 @@
+"""What `--max-in-flight auto` keeps of the throughput of no limit, and of what SJF gains inside the engine.
+
+The figures are simulated, so they do not depend on the machine. Exits with 1 if a target is missed.
+"""
+
+import sys
+from typing import Any
+
+from measure import SHARED, verdict
+
+import queuecast
+
+THROUGHPUT, GAIN = 0.97, 0.8
+NO_GAIN = 0.02
+"""Where SJF in the engine gains less of the mean latency than this, a sidecar must lose no more."""
+LOADS = {"light": 0.5, "overload": 1.2}
+CASES: list[dict[str, Any]] = [
+    {"trace": "azure_conv.csv", "gpu": "A10G", "replicas": 3, "requests": 6000},
+    {"trace": "azure_conv.csv", "gpu": "H100", "replicas": 1, "requests": 12000},
+    {"trace": "azure_code.csv", "gpu": "H100", "replicas": 2},
+    {"trace": "mooncake_conversation.jsonl", "gpu": "H100", "replicas": 4, "requests": 4000},
+    {"trace": "vidur_arxiv_lengths.csv", "gpu": "L40S", "replicas": 2, "requests": 3000},
+]
+
+
+def measure(case: dict[str, Any], load: float, **sidecar: Any) -> tuple[float, float, float]:
+    """The share of throughput kept, and the cut in mean latency by SJF in the engine and in the sidecar."""
+    case = case | {"trace": SHARED / "data/traces" / case["trace"]}
+    capacity_rps = queuecast.simulate(**case, rate=1e4).summary.requests_per_s
+    case |= {
+        "rate": load * capacity_rps,
+        "arrivals": "poisson" if "lengths" in case["trace"].name else "recorded",
+    }
+    fcfs, sjf = (run.summary for run in queuecast.compare(**case, policy=["fcfs", "sjf"]))
+    held_fcfs, held_sjf = (
+        run.summary
+        for run in queuecast.compare(**case, policy=["fcfs", "sjf"], max_in_flight="auto", **sidecar)
+    )
+    kept = min(
+        held.output_tokens_per_s / free.output_tokens_per_s
+        for held, free in ((held_fcfs, fcfs), (held_sjf, sjf))
+    )
+    return kept, 1 - sjf.e2e_s.mean / fcfs.e2e_s.mean, 1 - held_sjf.e2e_s.mean / fcfs.e2e_s.mean
+
+
+def meets(kept: float, in_engine: float, in_sidecar: float) -> bool:
+    return kept >= THROUGHPUT and in_sidecar >= (GAIN * in_engine if in_engine > NO_GAIN else -NO_GAIN)
+
+
+def main() -> int:
+    sidecar = {flag.removeprefix("--no-").replace("-", "_"): False for flag in sys.argv[1:]}
+    missed = False
+    for case in CASES:
+        for name, load in LOADS.items():
+            kept, in_engine, in_sidecar = figures = measure(case, load, **sidecar)
+            missed |= not meets(*figures)
+            print(
+                f"{case['trace']} on {case['replicas']} × {case['gpu']}, {name}: {kept:.1%} of the throughput; SJF cuts "
+                f"the mean by {in_engine:.1%} in the engine, {in_sidecar:.1%} in the sidecar ({verdict(meets(*figures))})"
+            )
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())

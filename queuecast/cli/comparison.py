@@ -1,0 +1,90 @@
+"""Several results side by side."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from queuecast.cli.figures import Row, all_notes, groups, has_slo, print_heading, sizes, totals
+from queuecast.cli.output import percent, print_notes, print_table, print_text
+from queuecast.scenario.scenario import Scenario
+from queuecast.sim.result import Result
+
+_MEASURES = [
+    Row("median end-to-end time", ("e2e_s", "p50")),
+    Row("mean", ("e2e_s", "mean")),
+    Row("p99 of long answers", ("long", "e2e_s", "p99")),
+]
+
+
+def print_comparison(scenarios: Sequence[Scenario], results: Sequence[Result]) -> None:
+    names = _names(scenarios)
+    print_heading(results)
+    print_table(
+        ["", *(name.replace(", ", "\n") for name in names)],
+        ([row.label, *map(row.cell, results)] for row in (*_latencies(results), *totals(results))),
+    )
+    for name, result in zip(names[1:], results[1:], strict=True):
+        if changes := _changes(result, results[0]):
+            print_text(f"{name} against {names[0]}: {changes}.")
+    print()
+    runs_by_note: dict[str, list[str]] = {}
+    for name, result in zip(names, results, strict=True):
+        for note in all_notes(result):
+            runs_by_note.setdefault(note, []).append(name)
+    print_notes(
+        note if len(runs) == len(results) else f"{'; '.join(runs)}: {note}"
+        for note, runs in runs_by_note.items()
+    )
+
+
+def _latencies(results: Sequence[Result]) -> Iterator[Row]:
+    yield Row("Time to first token, p50 ms", ("ttft_ms", "p50"))
+    yield Row("  p99 ms", ("ttft_ms", "p99"))
+    yield Row("Time per token, mean ms", ("tpot_ms", "mean"))
+    yield Row("Gap between tokens, p99 ms", ("itl_ms", "p99"))
+    yield Row("Queue time, mean s", ("queue_s", "mean"))
+    yield Row("  longest s", ("longest_wait_s",))
+    yield Row("End to end, mean s", ("e2e_s", "mean"))
+    yield Row("  p50 s", ("e2e_s", "p50"))
+    yield Row("  p99 s", ("e2e_s", "p99"))
+    if any(result.summary.long.requests for result in results):
+        cuts = {result.summary.long_tokens for result in results}
+        for size, label in sizes(cuts.pop() if len(cuts) == 1 else None).items():
+            yield Row(f"{label}: p50 s", (size, "e2e_s", "p50"))
+            yield Row("  p99 s", (size, "e2e_s", "p99"))
+    for label, path in groups(results[0]):
+        yield Row(f"{label}: first token, p99 ms", (*path, "ttft_ms", "p99"))
+        if has_slo(results[0]):
+            yield Row("  within the SLO", (*path, "slo_attainment"), percent)
+
+
+def _names(scenarios: Sequence[Scenario]) -> list[str]:
+    """Each run by the settings in which the runs differ."""
+    values = {name: [getattr(each, name) for each in scenarios] for name in Scenario.__struct_fields__}
+    swept = {name: column for name, column in values.items() if column.count(column[0]) < len(column)}
+    if len(swept) > 1:
+        swept.pop("fleet", None)  # It only follows the flags that were swept.
+
+    def part(name: str, column: list[object], run: int) -> str:
+        value = column[run]
+        if name in ("vllm_args", "fleet"):
+            return f"{name} #{list(dict.fromkeys(column)).index(value) + 1}"
+        if name in ("trace", "model", "policy", "gpu", "router") and isinstance(value, str):
+            return Path(value).name
+        return f"{name} {value:g}" if isinstance(value, float) else f"{name} {str(value).lower()}"
+
+    columns = swept or {"policy": values["policy"]}
+    return [", ".join(part(*column, run) for column in columns.items()) for run in range(len(scenarios))]
+
+
+def _changes(result: Result, first: Result) -> str:
+    changes = ", ".join(
+        f"{row.label} {round(100 * (value / base - 1)):+,}%"
+        for row in _MEASURES
+        if (base := row.value(first)) and (value := row.value(result))
+    )
+    rejected = result.summary.rejected, first.summary.rejected
+    if changes and rejected[0] != rejected[1]:
+        return (
+            f"{changes}, but not for the same requests: it rejected {rejected[0]:,}, against {rejected[1]:,}"
+        )
+    return changes

@@ -1,0 +1,128 @@
+"""What the reports of `simulate` and `compare` have in common."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from queuecast.cli.output import figure, percent, print_text
+from queuecast.sim.result import Result
+
+MOST_GROUPS = 8
+"""Of tenants, classes or models, a table shows those with the most requests."""
+
+_KINDS = {"tenants": "Tenant", "classes": "Class", "models": "Model"}
+
+
+class Row(NamedTuple):
+    label: str
+    path: tuple[str, ...]
+    """Where the figure is in a summary."""
+    write: Callable[[Any], str] = figure
+
+    def value(self, result: Result) -> Any:
+        value: Any = result.summary
+        for step in self.path:
+            value = value.get(step) if isinstance(value, dict) else getattr(value, step, None)
+        return value
+
+    def cell(self, result: Result) -> str:
+        low, high = result.intervals.get(".".join(self.path), (0.0, 0.0))
+        value = self.value(result)
+        return self.write(value) + (f" ± {self.write(max(high - value, value - low))}" if high > low else "")
+
+
+def print_heading(results: Sequence[Result]) -> None:
+    """Says what all the runs have in common."""
+    for phrases in zip(*map(_describe, results), strict=True):
+        common = [alike[0] for alike in zip(*phrases, strict=True) if len(set(alike)) == 1 and alike[0]]
+        if common:
+            text = ", ".join(common)
+            print_text(text.replace("ordering", "Policies order", 1) if text.startswith("ordering") else text)
+    print()
+
+
+def sizes(long_tokens: int | None) -> dict[str, str]:
+    if long_tokens is None:
+        return {"short": "Short answers", "long": "Long answers"}
+    return {"short": f"Short, to {long_tokens:,} tokens", "long": f"Long, over {long_tokens:,} tokens"}
+
+
+def groups(result: Result) -> Iterator[tuple[str, tuple[str, str]]]:
+    """The label and path of each tenant, class and model to show."""
+    for kind, word in _KINDS.items():
+        named = getattr(result.summary, kind)
+        if len(named) > 1:
+            for name in sorted(sorted(named, key=lambda name: -named[name].requests)[:MOST_GROUPS]):
+                yield f"{word} {name or '(none)'}", (kind, name)
+
+
+def has_slo(result: Result) -> bool:
+    tables = result.settings, *result.settings["classes"].values()
+    return any(table["slo_ttft_ms"] or table["slo_tpot_ms"] for table in tables)
+
+
+def totals(results: Sequence[Result]) -> list[Row]:
+    slo = [
+        Row("Within the SLO", ("slo_attainment",), percent),
+        Row("Goodput, requests/s", ("goodput_rps",)),
+    ]
+    where_there_are_any = [
+        Row("Rejected", ("rejected",)),
+        Row("Preemptions", ("preemptions",)),
+        Row("Peak KV use", ("peak_kv_usage",), percent),
+        Row("Prefix hits", ("prefix_hit_ratio",), percent),
+        Row("Fairness index", ("fairness_index",)),
+        Row("$ an hour", ("cost_per_hour",), lambda dollars: "-" if dollars is None else f"{dollars:,.2f}"),
+        Row("$ per million tokens", ("cost_per_million_tokens",)),
+    ]
+    return [
+        *(slo if any(map(has_slo, results)) else ()),
+        Row("Output tokens/s", ("output_tokens_per_s",)),
+        Row("Completed", ("completed",)),
+        *(row for row in where_there_are_any if any(map(row.value, results))),
+    ]
+
+
+def all_notes(result: Result) -> list[str]:
+    hidden = [kind for kind in _KINDS if len(getattr(result.summary, kind)) > MOST_GROUPS]
+    return [
+        *result.notes,
+        *(
+            f"Only the {MOST_GROUPS} {kind} with the most requests are shown; --json has all."
+            for kind in hidden
+        ),
+        f"Basis: {result.basis}. {result.trust}",
+    ]
+
+
+def _describe(result: Result) -> list[list[str]]:
+    settings, pool = result.settings, result.fleet[0]
+    pace = settings["arrivals"] or ("poisson" if settings["rate"] else "recorded")
+    limit, replicas = settings["max_in_flight"], sum(each.replicas for each in result.fleet)
+    alone = len(result.fleet) == 1
+    return [
+        [
+            f"{settings['requests']:,} requests",
+            f"from {Path(settings['trace']).name}" if settings["trace"] else "synthetic",
+            f"{settings['clients']:,} clients in a closed loop"
+            if settings["clients"]
+            else f"{pace} arrivals",
+            f"{settings['rate']:g} a second" if settings["rate"] else "",
+            f"sped up {settings['speedup']:g} times" if settings["speedup"] != 1 else "",
+            f"means of {settings['seeds']} seeds" if settings["seeds"] > 1 else "",
+        ],
+        [
+            " and ".join(dict.fromkeys(each.model for each in result.fleet)),
+            " and ".join(dict.fromkeys(each.weight_dtype for each in result.fleet)),
+            f"{replicas:,} {'replica' if replicas == 1 else 'replicas'}",
+            f"{pool.tp} × {pool.gpu} each" if alone else f"in {len(result.fleet)} pools",
+            f"KV cache of {pool.kv_tokens:,} tokens" if alone else "",
+        ],
+        [
+            f"Policy {settings['policy']}",
+            f"ordering the dispatcher's queue as a sidecar would (in flight per replica: {limit})"
+            if limit
+            else "ordering the engine's own queue as a vLLM plug-in would",
+            f"{settings['router']} routing" if replicas > 1 else "",
+        ],
+    ]

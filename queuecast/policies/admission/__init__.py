@@ -1,0 +1,1 @@
+"""Whether a request is taken on, and when it may go to a replica."""

@@ -1,0 +1,90 @@
+"""Applies the terms of tenants and classes: who is let in, and for how long they may wait."""
+
+from collections import Counter
+from collections.abc import Mapping
+from math import inf
+from typing import Literal, NamedTuple
+
+from queuecast.policies.admission.quota import Quota
+from queuecast.policies.admission.shedding import Shedding
+from queuecast.policies.job import Job
+from queuecast.policies.tenants import RequestClass, Tenant
+
+Reason = Literal["too_long", "no_model", "quota", "queue_full", "timeout", "shed"]
+
+_BURST_S = 60
+"""A quota without a burst of its own may use a minute's tokens at once."""
+
+
+class Refusal(NamedTuple):
+    reason: Reason
+    retry_after_s: float = 1.0
+
+
+class Gate:
+    """A request that is refused, or gives up waiting, costs its tenant nothing."""
+
+    def __init__(
+        self,
+        tenants: Mapping[str, Tenant],
+        classes: Mapping[str, RequestClass],
+        usual: RequestClass,
+        *,
+        max_queued: int | None = None,
+        shed: bool = False,
+    ) -> None:
+        self.shedding = Shedding() if shed else None
+        self._tenants = tenants
+        self._classes = classes
+        self._usual = usual
+        self._max_queued = max_queued
+        self._queued: Counter[str] = Counter()
+        self._quotas = {
+            name: Quota(tenant.tokens_per_s, tenant.burst_tokens or _BURST_S * tenant.tokens_per_s)
+            for name, tenant in tenants.items()
+            if tenant.tokens_per_s
+        }
+
+    def classify(self, job: Job) -> None:
+        """Give a job the terms of its class."""
+        if not job.request_class and (tenant := self._tenants.get(job.tenant)):
+            job.request_class = tenant.request_class or ""
+        terms = self._classes.get(job.request_class, self._usual)
+        if terms.priority is not None:
+            job.priority = terms.priority
+        elif terms.preemptible:
+            job.priority = max(job.priority, 1)
+        job.preemptible = terms.preemptible
+        if job.deadline_s == inf and (slo_ttft_ms := terms.slo_ttft_ms or self._usual.slo_ttft_ms):
+            job.deadline_s = job.arrival_s + slo_ttft_ms / 1e3
+
+    def enter(self, job: Job, now_s: float, queued: int | None) -> Refusal | None:
+        """`queued` is how many wait already, or None if this one need not."""
+        quota = self._quotas.get(job.tenant)
+        if quota and (wait_s := quota.wait_s(now_s)):
+            return Refusal("quota", wait_s)
+        if queued is not None:
+            tenant = self._tenants.get(job.tenant)
+            if queued == self._max_queued or (tenant and self._queued[job.tenant] == tenant.max_queued):
+                return Refusal("queue_full")
+            if tenant:
+                self._queued[job.tenant] += 1
+        if quota:
+            quota.charge(job.input_tokens + job.predicted_tokens, now_s)
+        return None
+
+    def patience(self, job: Job) -> tuple[float, Reason]:
+        """When a job that still waits is given up on, and why."""
+        timeout_s = self._classes.get(job.request_class, self._usual).queue_timeout_s
+        timeout_at_s = job.arrival_s + (timeout_s or self._usual.queue_timeout_s or inf)
+        shed_at_s = self.shedding.last_chance_s(job) if self.shedding else inf
+        return (shed_at_s, "shed") if shed_at_s < timeout_at_s else (timeout_at_s, "timeout")
+
+    def leave_queue(self, job: Job) -> None:
+        if job.tenant in self._tenants:
+            self._queued[job.tenant] -= 1
+
+    def settle(self, job: Job, now_s: float, used_tokens: int) -> None:
+        """Charge what the job really used, input and output, in place of the estimate."""
+        if quota := self._quotas.get(job.tenant):
+            quota.charge(used_tokens - job.input_tokens - job.predicted_tokens, now_s)

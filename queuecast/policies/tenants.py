@@ -1,0 +1,32 @@
+"""The terms of a tenant, who sends a request, and of a class, the kind of service that it asks for."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+Positive = Annotated[float, Meta(gt=0, le=1e15)]
+Share = Annotated[float, Meta(ge=0, le=1e15)]
+
+
+class Tenant(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A `[tenants.NAME]` table."""
+
+    share: Share | None = None
+    """Of the simulated traffic."""
+    request_class: str | None = field(default=None, name="class")
+    """For its requests that name none."""
+    weight: Positive = 1.0
+    tokens_per_s: Positive | None = None
+    burst_tokens: Positive | None = None
+    max_queued: Annotated[int, Meta(ge=0)] | None = None
+
+
+class RequestClass(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A `[classes.NAME]` table. What it leaves out is the scenario's, or the request's own."""
+
+    share: Share | None = None
+    priority: Annotated[int, Meta(ge=-(2**31), le=2**31)] | None = None
+    preemptible: bool = False
+    slo_ttft_ms: Positive | None = None
+    slo_tpot_ms: Positive | None = None
+    queue_timeout_s: Positive | None = None

@@ -1,0 +1,126 @@
+"""Settings that cannot work together, and settings that would do nothing."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import isfinite
+
+from queuecast.files.errors import InputError, unknown
+from queuecast.scenario.policies import ORDERINGS, needs_lengths, orders
+from queuecast.scenario.scenario import Scenario
+
+
+def check(scenario: Scenario) -> None:
+    """Refuse what cannot work. The fleet is checked as it is built."""
+    for name in scenario.__struct_fields__:
+        if isinstance(value := getattr(scenario, name), float) and not isfinite(value):
+            raise InputError(f"{name} is {value}; expected a finite number.")
+    _check_traffic(scenario)
+    _check_scheduling(scenario)
+
+
+def _check_traffic(scenario: Scenario) -> None:
+    if scenario.trace is not None and scenario.synthetic is not None:
+        raise InputError("trace and [synthetic] are both set; keep one.")
+    if scenario.columns and scenario.trace is None:
+        raise InputError("columns names the columns of a trace, but no trace is set.")
+    if scenario.clients and (scenario.rate or scenario.arrivals or scenario.speedup != 1):
+        raise InputError(
+            "clients makes a closed loop, which sets its own pace; leave out rate, speedup and arrivals."
+        )
+    _check_shares("tenants.{}.share", {name: each.share for name, each in scenario.tenants.items()})
+    _check_shares("classes.{}.share", {name: each.share for name, each in scenario.classes.items()})
+    _check_shares("model_shares.{}", scenario.model_shares)
+    for name, tenant in scenario.tenants.items():
+        if tenant.request_class is not None and tenant.request_class not in scenario.classes:
+            raise unknown(
+                f"tenants.{name}.class", tenant.request_class, scenario.classes, "Add a [classes.NAME]."
+            )
+        if tenant.burst_tokens and not tenant.tokens_per_s:
+            raise InputError(
+                f"tenants.{name}.burst_tokens is part of a quota, and needs tokens_per_s beside it."
+            )
+
+
+def _check_shares(field: str, shares: Mapping[str, float | None]) -> None:
+    given = {name: share for name, share in shares.items() if share is not None}
+    if given and (missing := [name for name in shares if name not in given]):
+        raise InputError(f"{field.format(missing[0])} is missing. Give each a share, or none of them.")
+    if given and not any(given.values()):
+        raise InputError(f"{', '.join(map(field.format, given))}: the shares sum to zero. Make one positive.")
+
+
+def _check_scheduling(scenario: Scenario) -> None:
+    if scenario.within in ("priority", "fair") and scenario.policy in (scenario.within, "fair"):
+        raise InputError(
+            f'within is "{scenario.within}", which cannot work within {scenario.policy}. Try sjf.'
+        )
+    has_slo = scenario.slo_ttft_ms or any(each.slo_ttft_ms for each in scenario.classes.values())
+    for needs_slo, what in (scenario.shed, "shed"), ("deadline" in orders(scenario), 'policy "deadline"'):
+        if needs_slo and not has_slo:
+            raise InputError(f"{what} needs a deadline: set slo_ttft_ms, for the scenario or for a class.")
+    on_held = {
+        "max_queued": scenario.max_queued is not None,
+        "queue_timeout_s": scenario.queue_timeout_s,
+        "shed": scenario.shed,
+        **{
+            f"tenants.{name}.max_queued": each.max_queued is not None
+            for name, each in scenario.tenants.items()
+        },
+        **{
+            f"classes.{name}.queue_timeout_s": each.queue_timeout_s for name, each in scenario.classes.items()
+        },
+    }
+    for name, is_set in on_held.items():
+        if is_set and scenario.max_in_flight is None:
+            raise InputError(
+                f'{name} acts on requests that are held back, so it needs max_in_flight. Try "auto".'
+            )
+
+
+def has_pools(scenario: Scenario) -> bool:
+    return bool(scenario.prefill_replicas) or any(entry.role == "prefill" for entry in scenario.fleet)
+
+
+def reads_metrics(scenario: Scenario) -> bool:
+    return scenario.max_in_flight == "auto" or scenario.router == "adaptive"
+
+
+_NEEDS: list[tuple[tuple[str, ...], str, Callable[[Scenario], object]]] = [
+    (("burstiness",), "--arrivals gamma", lambda s: s.arrivals == "gamma"),
+    (("day_s", "day_swing"), "--arrivals daily", lambda s: s.arrivals == "daily"),
+    (("within",), "--policy priority or fair", lambda s: s.policy in ("priority", "fair")),
+    (("aging_tokens_per_s",), "--policy aging", lambda s: "aging" in orders(s)),
+    (("policy_options",), "a policy of your own", lambda s: orders(s) - set(ORDERINGS)),
+    (("predictor",), "a policy that reads lengths, such as sjf", needs_lengths),
+    (
+        ("predictor_error",),
+        "sjf or the like, with noisy",
+        lambda s: needs_lengths(s) and s.predictor in (None, "noisy"),
+    ),
+    (("prefix_affinity",), "--router prefix or adaptive", lambda s: s.router in ("prefix", "adaptive")),
+    (("saturated_waiting",), "--router adaptive", lambda s: s.router == "adaptive"),
+    (("backend_metrics", "metrics_age_s"), "--max-in-flight auto or --router adaptive", reads_metrics),
+    (("streaming",), "--max-in-flight auto or --shed", lambda s: s.max_in_flight == "auto" or s.shed),
+    (
+        (
+            "prefill_gpu",
+            "prefill_tp",
+            "decode_gpu",
+            "decode_tp",
+            "link_gb_per_s",
+            "link_latency_ms",
+            "fabric_gb_per_s",
+        ),
+        "--prefill-replicas and --decode-replicas",
+        has_pools,
+    ),
+]
+
+
+def idle_settings(scenarios: Sequence[Scenario]) -> Iterator[str]:
+    """A sentence for each setting that is given, but that none of the runs uses."""
+    usual = Scenario()
+    for names, remedy, is_used in _NEEDS:
+        for name in names:
+            given = any(getattr(each, name) != getattr(usual, name) for each in scenarios)
+            if given and not any(map(is_used, scenarios)):
+                yield f"{name} has no effect here: it needs {remedy}."

@@ -1,0 +1,132 @@
+"""The pools of replicas that a scenario asks for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import inf
+
+import msgspec
+
+from queuecast.files.errors import InputError
+from queuecast.hardware.deployment import Deployment
+from queuecast.hardware.prices import Price
+from queuecast.policies.routing.placement import Target
+from queuecast.scenario.fleet import build_fleet
+from queuecast.scenario.load import overlay
+from queuecast.scenario.scenario import MAX_REPLICAS, FleetEntry, Role, Scenario
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    role: Role
+    deployment: Deployment
+    target: Target
+    price: Price | None
+    warnings: tuple[str, ...]
+
+    @property
+    def gpus(self) -> int:
+        return self.target.replicas * self.deployment.tp
+
+
+def build_pools(scenario: Scenario) -> list[Pool]:
+    """Decode pools come last; otherwise they are in the scenario's order."""
+    entries = sorted(_entries(scenario), key=lambda entry: entry.role == "decode")
+    pools = [_build(scenario, entry) for entry in entries]
+    if (replicas := sum(pool.target.replicas for pool in pools)) > MAX_REPLICAS:
+        raise InputError(f"The fleet has {replicas:,} replicas; the limit is {MAX_REPLICAS:,}.")
+    _check_pairs(pools)
+
+    names: dict[str, set[str]] = {}
+    for entry, pool in zip(entries, pools, strict=True):
+        model = pool.deployment.model.name
+        names.setdefault(model, {model, model.rpartition("/")[2]}).update(
+            entry.serves, filter(None, [entry.model])
+        )
+    slowest = min(map(_bandwidth, pools))
+    return [
+        replace(
+            pool,
+            target=msgspec.structs.replace(
+                pool.target,
+                models=frozenset(names[pool.deployment.model.name] if len(names) > 1 else ()),
+                weight=entry.weight or _bandwidth(pool) / slowest,
+            ),
+        )
+        for entry, pool in zip(entries, pools, strict=True)
+    ]
+
+
+def cost_per_hour(pools: Sequence[Pool]) -> float | None:
+    """Pools of one GPU at one price share their nodes. None if a price is missing."""
+    gpus: dict[tuple[str, Price], int] = {}
+    for pool in pools:
+        if pool.price is None:
+            return None
+        kind = pool.deployment.gpu_name, pool.price
+        gpus[kind] = gpus.get(kind, 0) + pool.gpus
+    return sum(price.cost_per_hour(count) for (_, price), count in gpus.items())
+
+
+def _entries(scenario: Scenario) -> Sequence[FleetEntry]:
+    prefill, decode = scenario.prefill_replicas, scenario.decode_replicas
+    if not (prefill or decode):
+        return scenario.fleet or [FleetEntry()]
+    if scenario.fleet:
+        raise InputError(
+            "prefill_replicas and decode_replicas cannot stand beside [[fleet]]. Give its pools a role."
+        )
+    if not (prefill and decode):
+        given, missing = ("prefill", "decode") if prefill else ("decode", "prefill")
+        raise InputError(
+            f"{given}_replicas makes a {given} pool, which needs a {missing} pool: set {missing}_replicas."
+        )
+    if scenario.replicas is not None:
+        raise InputError(
+            "replicas cannot stand beside prefill_replicas and decode_replicas. For both, use [[fleet]]."
+        )
+    return [
+        FleetEntry(role="prefill", replicas=prefill, gpu=scenario.prefill_gpu, tp=scenario.prefill_tp),
+        FleetEntry(role="decode", replicas=decode, gpu=scenario.decode_gpu, tp=scenario.decode_tp),
+    ]
+
+
+def _build(scenario: Scenario, entry: FleetEntry) -> Pool:
+    shared = [name for name in entry.__struct_fields__ if name in scenario.__struct_fields__]
+    own = overlay(scenario, {name: value for name in shared if (value := getattr(entry, name)) is not None})
+    if any(each.preemptible for each in scenario.classes.values()):
+        own = msgspec.structs.replace(own, scheduling_policy="priority")
+    try:
+        fleet = build_fleet(own)
+    except InputError as error:
+        if entry in scenario.fleet:
+            raise InputError(f"fleet[{scenario.fleet.index(entry)}]: {error}") from None
+        raise error if entry.role == "colocated" else InputError(f"The {entry.role} pool: {error}") from None
+    engine = fleet.deployment.engine
+    target = Target(
+        replicas=fleet.replicas,
+        kv_tokens=engine.kv_tokens,
+        most_tokens=engine.most_tokens,
+        up_to_tokens=entry.up_to_tokens or inf,
+    )
+    return Pool(entry.role, fleet.deployment, target, fleet.price, fleet.warnings)
+
+
+def _bandwidth(pool: Pool) -> float:
+    return pool.deployment.gpu.bandwidth_gb_per_s * pool.deployment.tp
+
+
+def _check_pairs(pools: Sequence[Pool]) -> None:
+    split = [pool for pool in pools if pool.role != "colocated"]
+    for pool in split:
+        model, other = pool.deployment.model.name, "decode" if pool.role == "prefill" else "prefill"
+        partners = [
+            each.deployment for each in split if each.role == other and each.deployment.model.name == model
+        ]
+        if not partners:
+            raise InputError(
+                f'fleet has a {pool.role} pool for {model}, but no pool for it with role = "{other}".'
+            )
+        if any(partner.kv_dtype != pool.deployment.kv_dtype for partner in partners):
+            raise InputError(
+                f"kv_dtype differs between the prefill and decode pools of {model}; KV cannot move."
+            )

@@ -1,0 +1,40 @@
+"""The policies of one dispatcher."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from queuecast.policies.admission.gate import Gate
+from queuecast.policies.ordering.priority import ByPriority
+from queuecast.policies.ordering.queues import ByArrival, Queue
+from queuecast.policies.protocols import Predictor, Router
+from queuecast.policies.routing.least_loaded import LeastLoaded
+from queuecast.scenario.policies import make_gate, make_queue, make_router
+from queuecast.scenario.scenario import Scenario
+
+
+def arrival_order(by_priority: bool) -> Queue:
+    return ByPriority(ByArrival) if by_priority else ByArrival()
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """Each set of replicas that jobs wait for has a queue and a router of its own, so those come as makers."""
+
+    queue: Callable[[bool], Queue] = arrival_order
+    """Told whether the queue is to put priority first, as an engine may."""
+    router: Callable[[], Router] = LeastLoaded
+    predictor: Predictor | None = None
+    max_in_flight: int | Literal["auto"] | None = None
+    gate: Gate | None = None
+
+
+def make_rules(scenario: Scenario, predictor: Predictor | None) -> Rules:
+    return Rules(
+        queue=partial(make_queue, scenario),
+        router=partial(make_router, scenario),
+        predictor=predictor,
+        max_in_flight=scenario.max_in_flight,
+        gate=make_gate(scenario),
+    )

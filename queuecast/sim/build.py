@@ -1,0 +1,41 @@
+"""The cluster that a scenario describes."""
+
+from collections.abc import Sequence
+from math import inf
+
+from queuecast.policies.protocols import Predictor
+from queuecast.scenario.checks import reads_metrics
+from queuecast.scenario.pools import Pool
+from queuecast.scenario.scenario import Scenario
+from queuecast.sched.rules import make_rules
+from queuecast.sim.link import Link
+from queuecast.sim.setup import Servers, Setup
+
+
+def make_setup(scenario: Scenario, pools: Sequence[Pool], predictor: Predictor | None) -> Setup:
+    return Setup(
+        pools=[
+            Servers(
+                pool.deployment.engine,
+                pool.deployment.timing,
+                pool.target,
+                pool.role,
+                pool.deployment.kv_bytes,
+            )
+            for pool in pools
+        ],
+        rules=make_rules(scenario, predictor),
+        clients=scenario.clients,
+        link=make_link(scenario),
+        metrics_age_s=scenario.metrics_age_s
+        if reads_metrics(scenario) and scenario.backend_metrics
+        else None,
+        routes_by_prefix=scenario.router in ("prefix", "adaptive"),
+        streaming=scenario.streaming,
+    )
+
+
+def make_link(scenario: Scenario) -> Link:
+    return Link(
+        scenario.link_gb_per_s * 1e9, scenario.link_latency_ms / 1e3, (scenario.fabric_gb_per_s or inf) * 1e9
+    )

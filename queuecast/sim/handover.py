@@ -1,0 +1,55 @@
+"""A request's way from a prefill replica to a decode replica."""
+
+from array import array
+from collections.abc import Callable
+from functools import partial
+
+from simpy import Environment
+
+from queuecast.policies.job import Job
+from queuecast.sim.clock import at
+from queuecast.sim.link import Link, Network
+from queuecast.sim.pools import DecodeReplica, PrefillReplica
+from queuecast.sim.sequence import Sequence
+from queuecast.sim.server import Server
+
+_RANK = -3
+
+
+class Handover:
+    def __init__(self, clock: Environment, link: Link, released: Callable[[Job, int, float], None]) -> None:
+        """`released` is told when a job's KV has left its prefill replica."""
+        self.transfers_s = array("d")
+        self._clock = clock
+        self._network = Network(link)
+        self._released = released
+        self._parked: dict[Job, tuple[Sequence, Server]] = {}
+
+    def park(self, prefilled: Sequence, sender: Server) -> None:
+        self._parked[prefilled.job] = prefilled, sender
+
+    def continue_as(self, seq: Sequence) -> None:
+        """Make a new sequence the continuation of its job's prefill."""
+        prefilled, _ = self._parked[seq.job]
+        seq.remote, seq.start_s, seq.cached_tokens = True, prefilled.start_s, prefilled.cached_tokens
+
+    def pull(
+        self, receiver: Server, kv_bytes: Callable[[int, int], float], seq: Sequence, now_s: float
+    ) -> None:
+        _, sender = self._parked[seq.job]
+        landing_s = self._network.send(kv_bytes(seq.computed, seq.known), sender.index, receiver.index, now_s)
+        self.transfers_s.append(landing_s - now_s)
+        at(self._clock, landing_s, _RANK, partial(self._land, receiver, seq))
+
+    def unpark(self, job: Job, now_s: float) -> None:
+        prefilled, sender = self._parked.pop(job)
+        assert isinstance(sender.replica, PrefillReplica)
+        sender.replica.let_go(prefilled, now_s)
+        sender.notice()
+        self._released(job, sender.index, now_s)
+
+    def _land(self, receiver: Server, seq: Sequence, now_s: float) -> None:
+        assert isinstance(receiver.replica, DecodeReplica)
+        receiver.replica.land(seq, now_s)
+        receiver.notice()
+        self.unpark(seq.job, now_s)

@@ -1,0 +1,69 @@
+"""What a cluster is built from, and what a run of it leaves."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from queuecast.hardware.engine import Engine
+from queuecast.hardware.timing import Timing
+from queuecast.policies.routing.placement import Target
+from queuecast.scenario.scenario import Role
+from queuecast.sched.rules import Rules
+from queuecast.sim.gaps import Gaps
+from queuecast.sim.link import Link
+from queuecast.sim.timeline import Timeline
+from queuecast.traces.log import RequestLog
+from queuecast.traces.trace import Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Servers:
+    """A pool of like replicas."""
+
+    engine: Engine
+    timing: Timing
+    target: Target
+    role: Role = "colocated"
+    kv_bytes: Callable[[int, int], float] | None = None
+    """For a decode pool: what it must be sent to have the KV of a prompt from one token up to another."""
+
+    @classmethod
+    def plain(
+        cls,
+        engine: Engine,
+        timing: Timing,
+        replicas: int = 1,
+        role: Role = "colocated",
+        kv_bytes: Callable[[int, int], float] | None = None,
+    ) -> "Servers":
+        """A pool that takes any request."""
+        target = Target(replicas=replicas, kv_tokens=engine.kv_tokens, most_tokens=engine.most_tokens)
+        return cls(engine, timing, target, role, kv_bytes)
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    pools: Sequence[Servers]
+    """Decode pools come last. Replicas are numbered through the pools in order."""
+    rules: Rules = field(default_factory=Rules)
+    clients: int | None = None
+    """A closed loop of so many, in place of the trace's arrival times."""
+    link: Link | None = None
+    metrics_age_s: float | None = None
+    """None if nobody scrapes the replicas' metrics."""
+    routes_by_prefix: bool = False
+    streaming: bool = True
+    leaps: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    log: RequestLog
+    gaps: Gaps
+    timeline: Timeline
+    rejections: Mapping[str, int]
+    preemptions: int
+    choices: int
+    """Requests that the policy put ahead of another that was waiting."""
+    peak_kv_usages: Sequence[float]
+    """Of each pool."""
+    transfers_s: Floats
