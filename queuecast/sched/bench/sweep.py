@@ -76,7 +76,7 @@ class Sweep:
 
     async def _warm_up(self) -> None:
         """Also finds the server's speed, and the largest batch that the sweep can use."""
-        short = _served(await self._rehearse(_alike("warm-up", 1, 2, SHORT_TOKENS, LEAST_OUTPUT_TOKENS)))[-1]
+        short = await self._quickest(3, SHORT_TOKENS, LEAST_OUTPUT_TOKENS)
         self._step_s = short.e2e_s / LEAST_OUTPUT_TOKENS
         tokens, ttft_s = SHORT_TOKENS, 0.0
         longest = min(self._context_tokens - 1, MOST_INPUT_TOKENS)
@@ -84,7 +84,7 @@ class Sweep:
         enough_s = min(max(self._budget_s / 200, 3 * short.ttft_s), self._budget_s / 80)
         while tokens < longest and ttft_s < enough_s:
             tokens = min(4 * tokens, longest)
-            ttft_s = _served(await self._rehearse(_alike("warm-up", 1, 1, tokens, 1)))[0].ttft_s
+            ttft_s = (await self._quickest(2, tokens, 1)).ttft_s
         self._sequence_s = self._input_token_s = max(ttft_s - short.ttft_s, ttft_s / 4) / tokens
 
         allowed_s = self._allow(_WARM_BATCH)
@@ -101,6 +101,11 @@ class Sweep:
                 f"Of {clients} requests sent together the server ran {self._most_clients} at once, so the "
                 "sweep goes no higher. If that is its limit, give it as --max-seqs."
             )
+
+    async def _quickest(self, tries: int, input_tokens: int, output_tokens: int) -> Exchange:
+        """The first request of a shape may wait for a compiler, and would make every stage too small."""
+        sent = await self._rehearse(_alike("warm-up", 1, tries, input_tokens, output_tokens))
+        return min(_served(sent), key=lambda each: each.e2e_s)
 
     async def _decode(self) -> None:
         """Reading the weights, and the fixed cost of a step."""

@@ -19,9 +19,9 @@ CRAMPED = H100[0], EngineSettings(max_model_len=256, kv_tokens=320, block_size=3
 class Counted:
     """Serves a stage in rounds, each as long as its requests' tokens say."""
 
-    def __init__(self, step_s, token_s, max_seqs=10_000):
+    def __init__(self, step_s, token_s, max_seqs=10_000, compile_s=0.0):
         self.step_s, self.token_s, self.max_seqs = step_s, token_s, max_seqs
-        self.now_s = 0.0
+        self.compile_s, self.now_s = compile_s, 0.0
         self.stages = {}
 
     async def send(self, stage):
@@ -33,6 +33,7 @@ class Counted:
                 break
             inputs, outputs = trace.input_tokens[row : row + size], trace.output_tokens[row : row + size]
             first_s = self.now_s + self.step_s + inputs.sum() * self.token_s
+            first_s += self.compile_s if stage.name == "warm-up" and row == 0 and size == 1 else 0
             last_s = first_s + (outputs.mean() - 1) * (self.step_s + len(inputs) * self.token_s)
             exchanges += [Exchange(self.now_s, self.now_s, first_s, last_s, OK) for _ in inputs]
             self.now_s = last_s
@@ -75,6 +76,11 @@ def test_a_fast_server_is_taken_to_long_prompts_and_large_batches(run):
     server, _ = run(*H100)
     assert server.stages["prefill"].trace.input_tokens.max() == 32_768
     assert "batch-256" in server.stages
+
+
+def test_a_slow_first_request_of_each_length_does_not_shrink_the_sweep(run):
+    server, _ = run(*H100, compile_s=3)
+    assert server.stages["prefill"].trace.input_tokens.max() == 32_768
 
 
 def test_no_stage_depends_on_a_limit_that_the_server_did_not_tell(run):
