@@ -72,7 +72,9 @@ class Calibration:
 def calibrate_cases(resolved: Resolved, usual: Efficiencies, progress: Progress | None = None) -> Calibration:
     """`usual` is what the efficiencies are taken to be until the runs show otherwise."""
     cases = [case for case in resolved.cases if observations(case.run)]
-    skipped = [Skipped(case.run.id, "Nothing was measured.") for case in resolved.cases if case not in cases]
+    skipped = [
+        Skipped(case.run.id, "It has no measurement to fit.") for case in resolved.cases if case not in cases
+    ]
     check_enough(cases)
     start = _start(cases, resolved.devices, usual)
     fit = Fit(cases, start, _DEVICE_LOOSENESS if start.devices else 1.0)
@@ -80,7 +82,7 @@ def calibrate_cases(resolved: Resolved, usual: Efficiencies, progress: Progress 
         check_plausible([each.case for each in group], start)
 
     # A few runs are quick to replay, and give a fit less to steer by.
-    rounds = [*ROUNDS[:3], *ROUNDS[2:3] * 3 * (len(cases) < _FEW_RUNS), *ROUNDS[3:]]
+    rounds = [*ROUNDS[:3], *ROUNDS[2:3] * 2 * (len(cases) < _FEW_RUNS), *ROUNDS[3:]]
     tests = by_traffic(cases, start), by_field(cases, start, "model"), by_field(cases, start, "gpu")
     total = len(rounds) * len(cases) + sum(len(fold.members) for folds in tests for fold in folds)
     done = count(1)
@@ -89,8 +91,8 @@ def calibrate_cases(resolved: Resolved, usual: Efficiencies, progress: Progress 
         if progress:
             progress(next(done), total)
 
-    for number, (effort, share) in enumerate(rounds):
-        fit.improve(effort, share, tick)
+    for number, plan in enumerate(rounds):
+        fit.improve(plan, tick)
         if number == 0 and not start.devices:
             _check_start(fit)
     points, new_model, new_gpu = (list(_held_out(fit, folds, tick)) for folds in tests)
@@ -132,7 +134,7 @@ def _start(cases: list[Case], devices: dict[str, Gpu], usual: Efficiencies) -> P
 
 
 def _check_start(fit: Fit) -> None:
-    for group in fit.groups.values():
+    for group in fit.active:
         ratios = [
             exp(-miss)
             for surrogate in group

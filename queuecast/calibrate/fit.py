@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from math import log
 
 import msgspec
@@ -17,18 +18,24 @@ from queuecast.hardware.efficiencies import NAMES, Efficiencies
 from queuecast.hardware.options import LATEST
 from queuecast.hardware.profile import Measured, Profile, Where
 from queuecast.hardware.settings import EngineSettings
-from queuecast.traces.trace import Floats
+from queuecast.traces.trace import Bools, Floats
 
-# How long each round's replays are, and how much of its step it takes. Half steps average out their noise.
-ROUNDS = (
-    (Effort(100, 800), 1.0),
-    (Effort(100, 1600), 1.0),
-    (Effort(200, 3200), 1.0),
-    (Effort(200, 3200), 0.7),
-    (Effort(200, 3200), 0.5),
-)
-_STEPS = 2
-_LONGEST_STEP = 1.2
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    effort: Effort
+    share: float = 1.0
+    """Of its step that it takes. Short steps average out the noise of the replays."""
+    pilot: bool = False
+    """Only a few light runs of each deployment are replayed, which is enough to get near."""
+
+
+_PILOT = Round(Effort(100, 600), pilot=True)
+_WHOLE = Effort(150, 2400)
+ROUNDS = (_PILOT, _PILOT, Round(_WHOLE), Round(_WHOLE), Round(_WHOLE, 0.7), Round(_WHOLE, 0.5))
+_PILOT_RUNS = 15
+_MOST_STEPS = 6
+_LONGEST_STEP = 0.7
 _LONGEST_KV_STEP = 0.25
 _NUDGE = 0.01
 _PINNED = 0.6
@@ -48,23 +55,22 @@ class Fit:
             _measured(where, [each.case for each in group]) for where, group in self.groups.items()
         ]
 
-    def improve(self, effort: Effort, share: float, tick: Callable[[], None]) -> None:
+    def improve(self, plan: Round, tick: Callable[[], None]) -> None:
         profile, before = self.profile(), self._unknowns
-        for group in self.groups.values():
+        self.active = [_pilots(group) if plan.pilot else group for group in self.groups.values()]
+        kv_logs = self._levels.logs(before)[:, KV_SCALE]
+        for group, active, kv_log in zip(self.groups.values(), self.active, kv_logs, strict=True):
             for surrogate in group:
-                surrogate.anchor(profile, effort)
+                if surrogate in active:
+                    surrogate.anchor(profile, kv_log, plan.effort)
                 tick()
-        anchored = self._levels.logs(before)
-        for _ in range(_STEPS):
-            self._linear = self._linearised(anchored)
-            step = self._linear.solve().reshape(before.shape) - self._unknowns
-            longest = np.abs(self._levels.logs(step)[:, :KV_SCALE]).max()
-            self._unknowns = self._unknowns + step * _LONGEST_STEP / max(longest, _LONGEST_STEP)
-        step = (self._unknowns - before) * share
+        self._linear = self._linearised(before)
+        self._unknowns = self._descend(before, np.ones(len(self._linear.targets), np.bool_))
+        step = (self._unknowns - before) * plan.share
         reach = _LONGEST_KV_STEP / np.maximum(self._levels.spreads[:, KV_SCALE], 1e-9)
         step[:, KV_SCALE] = np.clip(step[:, KV_SCALE], -reach, reach)
         self._unknowns = before + step
-        self._shrink_caches(anchored)
+        self._shrink_caches()
 
     def profile(self) -> Profile:
         return self._profile(self._unknowns)
@@ -81,7 +87,7 @@ class Fit:
         )
         if not kept.any():
             return self._profile(np.zeros_like(self._unknowns))
-        return self._profile(self._linear.only(kept).solve().reshape(self._unknowns.shape))
+        return self._profile(self._descend(self._unknowns, kept))
 
     def relevant(self) -> dict[Where, list[str]]:
         """The efficiencies that bear on each deployment at all."""
@@ -113,39 +119,61 @@ class Fit:
             self._start, efficiencies=efficiencies, adjustments=adjustments, measured=measured
         )
 
-    def _linearised(self, anchored: Floats) -> Linear:
+    def _descend(self, unknowns: Floats, kept: Bools) -> Floats:
+        """Gauss-Newton on the surrogates. A step is cut short where it would leave their slopes behind."""
+        linear = self._linear
+        owners = [place for place, group in enumerate(self.active) for each in group for _ in each.misses]
+        observed = np.unique(np.array(owners)[kept])
+        for taken in range(_MOST_STEPS):
+            step = linear.only(kept).solve().reshape(unknowns.shape) - unknowns
+            longest = np.abs(self._levels.logs(step)[observed, :KV_SCALE]).max()
+            if longest < _LONGEST_STEP:
+                return unknowns + step
+            unknowns = unknowns + step * _LONGEST_STEP / longest / (1 + taken / _MOST_STEPS)
+            linear = self._linearised(unknowns)
+        return unknowns
+
+    def _linearised(self, unknowns: Floats) -> Linear:
         levels = self._levels
         all_misses, all_slopes = [], []
-        for place, (group, logs) in enumerate(
-            zip(self.groups.values(), levels.logs(self._unknowns), strict=True)
-        ):
+        for place, (group, logs) in enumerate(zip(self.active, levels.logs(unknowns), strict=True)):
             noise = np.concatenate([each.noise for each in group])
             misses = _misses(group, levels.efficiencies(logs))
             nudged = (levels.efficiencies(logs + _NUDGE * unit) for unit in np.eye(KV_SCALE, WIDTH))
             kv_slopes = np.concatenate([each.kv_slopes for each in group])
             slopes = np.array([*((_misses(group, each) - misses) / _NUDGE for each in nudged), kv_slopes]).T
-            all_misses.append((misses + kv_slopes * (logs - anchored[place])[KV_SCALE]) / noise)
+            moved = np.concatenate([each.kv_slopes * (logs[KV_SCALE] - each.kv_log) for each in group])
+            all_misses.append((misses + moved) / noise)
             by_level = (slopes / noise[:, None])[:, None, :] * (
                 levels.covers[place, :, None] * levels.spreads
             )
             all_slopes.append(by_level.reshape(len(noise), -1))
-        return Linear.about(self._unknowns.ravel(), np.concatenate(all_misses), np.concatenate(all_slopes))
+        return Linear.about(unknowns.ravel(), np.concatenate(all_misses), np.concatenate(all_slopes))
 
-    def _shrink_caches(self, anchored: Floats) -> None:
+    def _shrink_caches(self) -> None:
         """A cache that never fills has no slope to follow. Requests that wait far too long show that it did."""
         levels = self._levels
-        for place, group in enumerate(self.groups.values()):
-            starved = [each.peak_kv_usage for each in group if _starved(each)]
+        for place, group in enumerate(self.active):
+            starved = [each.kv_log + log(each.peak_kv_usage) for each in group if _starved(each)]
             if starved and not any(each.kv_slopes.any() for each in group):
                 level = int((levels.covers[place] * levels.spreads[:, KV_SCALE]).argmax())
-                wanted = anchored[place, KV_SCALE] + log(0.88 * max(starved))
+                wanted = max(starved) + log(0.88)
                 self._unknowns[level, KV_SCALE] = wanted / levels.spreads[level, KV_SCALE]
+
+
+def _pilots(group: list[Surrogate]) -> list[Surrogate]:
+    if len(group) <= _PILOT_RUNS:
+        return group
+    light = [each for each in group if each.case.run.facts.regime in (None, "steady")] or group
+    return [
+        light[place] for place in np.unique(np.linspace(0, len(light) - 1, _PILOT_RUNS).round().astype(int))
+    ]
 
 
 def _starved(surrogate: Surrogate) -> bool:
     misses = {each.span: miss for each, miss in zip(surrogate.observations, surrogate.misses, strict=True)}
     waits = misses.get("ttft", 0) < min(misses.get("decode", 0), 0) - log(1.8)
-    return waits and surrogate.peak_kv_usage > 0.5 and not surrogate.case.knows_kv_size
+    return bool(waits) and surrogate.peak_kv_usage > 0.5 and not surrogate.case.knows_kv_size
 
 
 def _misses(group: list[Surrogate], efficiencies: Efficiencies) -> Floats:

@@ -56,7 +56,8 @@ class Levels:
 
     def logs(self, unknowns: Floats) -> Floats:
         """The logarithms of each deployment's factors."""
-        return self.covers @ (unknowns * self.spreads)
+        logs: Floats = self.covers @ (unknowns * self.spreads)
+        return logs
 
     def efficiencies(self, logs: Floats) -> Efficiencies:
         return self._start.scaled(dict(zip(NAMES, np.exp(logs).tolist(), strict=False)))

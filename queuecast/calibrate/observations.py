@@ -96,8 +96,8 @@ def _of_figures(run: Run) -> list[Observation]:
         names += first("output_tokens_per_s")
     elif not names and not run.window_s:
         names = first("duration_s", "output_tokens_per_s")
-    # Clients give up in an overloaded run, and what they then report is rough.
+    # Clients give up in an overloaded run, and what they report is rough: useless, if they lost the TTFT too.
     rough = 2 if run.facts.regime == "overload" and run.window_s else 1
     if rough > 1 and not first("ttft_p50_ms", "ttft_mean_ms"):
-        rough = 10
+        return []
     return [Observation(name, getattr(run.measured, name), rough * _FIGURES[name][1]) for name in names]

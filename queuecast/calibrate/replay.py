@@ -36,7 +36,7 @@ class Effort:
     """A longer one that has not settled is cut short here."""
 
 
-FULL = Effort(400, 12_800)
+FULL = Effort(300, 6400)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -77,7 +77,7 @@ def replay(case: Case, engine: Engine, timing: Timing, effort: Effort = FULL, re
             size = min(whole, effort.most, ceil(size * growth))
             outcomes = [simulate(_draw(case, size, 0))]
         samples = [_counted(outcomes[0].log, run.window_s, size == whole)]
-        counted = max(1, np.count_nonzero(samples[0].weights))
+        counted = max(1, int(np.count_nonzero(samples[0].weights)))
         if clients and run.window_s:  # Requests sent after the cut-off change nothing before it.
             size = min(size, 2 * (counted + clients))
         for repeat in range(1, min(_MOST_REPEATS, round(effort.least / max(counted, size / 2)))):

@@ -56,8 +56,11 @@ def resolve(runs: list[Run], server: Server, profile: Profile, *, invent_devices
         model = models.of(run, resolved.notes)
         settings = overlay(_stated_settings(run), flags)
         gpu_name = server.gpu or run.facts.gpu
-        if measured := profile.measured_at(Where(gpu=gpu_name, model=profile.name_of(model), tp=settings.tp)):
-            settings = with_measured(settings, measured)
+        where = Where(
+            gpu=gpu_name, model=profile.name_of(model), weight_dtype=settings.weight_dtype, tp=settings.tp
+        )
+        if measured := profile.measured_at(where):
+            gpu_name, settings = measured.where.gpu, with_measured(settings, measured)
         gpu_name = gpu_name or (profile.measured[0].where.gpu if profile.measured else None)
         if invent_devices and gpu_key(gpu_name or "") not in map(gpu_key, GPUS):
             gpu_name = gpu_name or UNNAMED

@@ -24,7 +24,8 @@ _SMALLER_CACHE = 0.93
 _FULL_CACHE = 0.98
 _STEP_NOISE = 0.01
 """How well a step's time is known at best. Near saturation the gain multiplies it."""
-_STALE = 0.08
+_NEAR = 0.03
+_STALE = 0.15
 
 
 class Surrogate:
@@ -37,7 +38,10 @@ class Surrogate:
         """Simulated less measured, at the anchor."""
         self.kv_slopes = np.zeros(len(self.observations))
         self.peak_kv_usage = 0.0
+        self.kv_log = 0.0
+        """The logarithm of the KV cache's scale, at the anchor."""
         self.requests = 0
+        self._effort: Effort | None = None
         self._measured = np.log([each.measured for each in self.observations])
         self._signs = np.array([each.sign for each in self.observations])
         self._gains = np.ones(len(self.observations))
@@ -47,9 +51,13 @@ class Surrogate:
     def noise(self) -> Floats:
         return np.hypot([each.noise for each in self.observations], _STEP_NOISE * (self._gains - 1))
 
-    def anchor(self, profile: Profile, effort: Effort) -> None:
+    def anchor(self, profile: Profile, kv_log: float, effort: Effort) -> None:
+        """Simulates anew, unless the profile is so near the last one that the surrogate still holds."""
         self.deployment = deployment = self.case.deploy(profile)
         engine, timing = deployment.engine, deployment.timing
+        if effort == self._effort and self._still_holds(timing, kv_log):
+            return
+        self._effort, self.kv_log = effort, kv_log
         replayed = replay(self.case, engine, timing, effort, min(self.requests, effort.most))
         self.requests, self.peak_kv_usage = replayed.requests, replayed.peak_kv_usage
         figures = self._figures(replayed)
@@ -84,6 +92,14 @@ class Surrogate:
         change = self._frozen(timing) - self._anchored
         misses: Floats = self.misses + self._signs * (change[1:] + (self._gains - 1) * change[0])
         return misses
+
+    def _still_holds(self, timing: Timing, kv_log: float) -> bool:
+        resized = kv_log - self.kv_log
+        if self.peak_kv_usage * np.exp(-resized) > _FULL_CACHE and abs(resized) > _NEAR / 2:
+            return False
+        return bool(
+            (np.abs(self.misses_with(timing) - self.misses) < np.maximum(_NEAR, self.noise / 2)).all()
+        )
 
     def _frozen(self, timing: Timing) -> Floats:
         return np.log([each.time_s(timing) for each in (self._load, *self._sketches)])

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from os.path import commonprefix
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from queuecast.cli.output import figure, percent, print_notes, print_table, print_text
@@ -79,7 +79,9 @@ def save_plot(path: str | None, points: "list[Point]") -> None:
 
 
 def _print_points(points: "list[Point]") -> None:
-    shared = commonprefix([point.id for point in points]).rpartition("-")[0] if len(points) > 1 else ""
+    words = zip(*(point.id.split("-")[:-1] for point in points), strict=False)
+    alike = takewhile(lambda column: len(column) > 1 and len(set(column)) == 1, words)
+    shared = "-".join(column[0] for column in alike)
     headers = ("TTFT, ms", "TPOT, ms", "End to end, s", "Duration, s")
     has_latencies = any(point.measured.tpot_mean_ms or not point.measured.duration_s for point in points)
     places = range(3) if has_latencies else range(1, 4)

@@ -37,7 +37,7 @@ def as_measured(
     model = (profile and profile.models.get(model_name)) or load_model(model_name) if model_name else None
     if profile is None or not profile.measured:
         return model, gpu_name, settings
-    name = model and profile.name_of(model)
+    name = profile.name_of(model) if model else None
     wanted = Where(gpu=gpu_name, model=name, weight_dtype=settings.weight_dtype, tp=settings.tp)
     if measured := profile.measured_at(wanted) or profile.measured_at(Where(gpu=gpu_name, model=name)):
         settings = with_measured(settings, measured)

@@ -1,0 +1,105 @@
+"""Remake the shipped profile from the published runs, and the tables of docs/accuracy.md with it.
+
+.venv/bin/python benchmarks/accuracy.py [FOLDER OF RUNS]
+"""
+
+import re
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from queuecast.calibrate.calibration import Calibration, calibrate_cases
+from queuecast.calibrate.point import Point, mean_error
+from queuecast.calibrate.predict import predict
+from queuecast.calibrate.resolve import resolve
+from queuecast.calibrate.server import Server
+from queuecast.cli.output import progress_bar
+from queuecast.hardware.efficiencies import Efficiencies
+from queuecast.hardware.profile import Profile
+from queuecast.hardware.profile_file import SHIPPED_PATH, write_profile
+from queuecast.traces.runs.read import read_runs
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = ROOT / "docs" / "accuracy.md"
+COLUMNS = {
+    "ttft_p50_ms": "median TTFT",
+    "ttft_mean_ms": "mean TTFT",
+    "tpot_mean_ms": "time per token",
+    "e2e_mean_s": "end to end",
+    "duration_s": "total time",
+}
+
+
+def main() -> None:
+    folder = Path(sys.argv[1]) if sys.argv[1:] else ROOT.parent / "shared" / "data" / "runs"
+    started_s = time.process_time()
+    resolved = resolve(read_runs([folder]), Server(models=str(folder / "models")), Profile())
+    with progress_bar("Calibrating") as progress:
+        calibration = calibrate_cases(resolved, Efficiencies(), progress)
+    write_profile(calibration.profile, SHIPPED_PATH)
+    fitted = [predict(case, calibration.profile) for case in resolved.cases if case.run.log]
+    page = PAGE.read_text(encoding="utf-8")
+    for name, text in tables(calibration, fitted).items():
+        page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{text}\n\g<2>", page, count=1)
+        print(text, end="\n\n")
+    PAGE.write_text(page, encoding="utf-8")
+    print(f"{len(resolved.cases)} runs in {time.process_time() - started_s:.0f} CPU seconds.")
+
+
+def tables(calibration: Calibration, fitted: list[Point]) -> dict[str, str]:
+    def having(points: list[Point], prefix: str, *regimes: str) -> list[Point]:
+        return [
+            each for each in points if each.id.startswith(prefix) and (not regimes or each.regime in regimes)
+        ]
+
+    held_out, new_model = calibration.points, calibration.new_model_points
+    headlines = {
+        "H100 sweeps, steady, shape left out": having(held_out, "inferno", "steady"),
+        "the same, near saturation": having(held_out, "inferno", "near-saturation"),
+        "the same, overloaded": having(held_out, "inferno", "overload"),
+        "Llama-70B, shape and concurrency left out": having(held_out, "inferencemax-llama"),
+        "the same, without its overloaded points": having(held_out, "inferencemax-llama", "steady"),
+        "gpt-oss, shape and concurrency left out": having(held_out, "inferencemax-moe"),
+        "a model left out whole": new_model,
+        "the same, steady points only": having(new_model, "", "steady"),
+        "a GPU left out whole": calibration.new_gpu_points,
+        "the same, steady points only ": having(calibration.new_gpu_points, "", "steady"),
+    }
+    return {
+        "headlines": table("runs", headlines.items()),
+        "sets": table("data set", grouped(held_out, data_set)),
+        "fitted": table(
+            "run", grouped(fitted, lambda each: data_set(each) if "offline" in each.id else each.id)
+        ),
+        "models": table("left out", grouped(new_model, lambda each: each.deployment.split()[0])),
+        "gpus": table(
+            "left out", grouped(calibration.new_gpu_points, lambda each: each.deployment.split()[-1])
+        ),
+    }
+
+
+def data_set(point: Point) -> str:
+    return re.split(r"-(?:tp\d|i\d|x\d|\w+-seqs)|/", point.id)[0]
+
+
+def grouped(points: list[Point], key: Callable[[Point], str]) -> Iterator[tuple[str, list[Point]]]:
+    groups = defaultdict(list)
+    for point in points:
+        groups[key(point)].append(point)
+    return iter(sorted(groups.items()))
+
+
+def table(title: str, rows: Iterable[tuple[str, list[Point]]]) -> str:
+    lines = [[title, "points", *COLUMNS.values()], ["---", *["---:"] * (len(COLUMNS) + 1)]]
+    for name, points in rows:
+        errors = (mean_error(point.error(figure) for point in points) for figure in COLUMNS)
+        lines.append(
+            [name.strip(), str(len(points)), *("" if each is None else f"{each:.1%}" for each in errors)]
+        )
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+import json
+
+import msgspec
+import pytest
+from pytest import approx
+
+import queuecast
+from queuecast.calibrate.api import validate
+from queuecast.calibrate.replay import Effort, replay
+from queuecast.calibrate.resolve import resolve
+from queuecast.calibrate.server import Server
+from queuecast.cli import main
+from queuecast.files.errors import InputError
+from queuecast.hardware.profile import Profile
+from queuecast.traces.runs.read import read_runs
+from tests.calibrate.conftest import row, write_rows
+
+
+def case_of(tmp_path, stated, **server):
+    return resolve(
+        read_runs([write_rows(tmp_path / "run.csv", [stated])]), Server(**server), Profile()
+    ).cases[0]
+
+
+def test_a_prediction_does_not_read_the_measurements(tmp_path):
+    blank = row(200, 100, rate_rps=3, duration_s=60, requests=None)
+    filled = blank | {"requests": 7, "ttft_mean_ms": 900, "tpot_mean_ms": 90, "regime": "overload"}
+    first, second = validate(write_rows(tmp_path / "runs.csv", [blank, filled])).points
+    assert first.predicted == second.predicted
+    assert all(msgspec.structs.astuple(first.predicted))
+
+
+def test_one_client_takes_the_sum_of_its_steps(tmp_path):
+    case = case_of(tmp_path, row(300, 20, concurrency=1) | {"input_min": 300, "output_min": 20})
+    replica = case.deploy(Profile())
+    figures = replay(case, replica.engine, replica.timing).figures
+    front_s = replica.timing.front_s + 300 * replica.timing.front_token_s
+    assert figures.ttft_p50_ms / 1e3 == approx(front_s + replica.step_s(chunks=[(0, 300)]), rel=1e-3)
+    assert figures.tpot_mean_ms / 1e3 == approx(replica.step_s([309]), rel=1e-3)
+
+
+def test_a_cut_off_drops_the_requests_still_running(tmp_path):
+    (point,) = validate(write_rows(tmp_path / "run.csv", [row(100, 1000, rate_rps=1, duration_s=60)])).points
+    finished = 60 - point.predicted.e2e_mean_s
+    assert point.predicted.output_tokens_per_s == approx(finished * 750 / 60, rel=0.05)
+
+
+@pytest.mark.parametrize("load", [{"rate_rps": 20}, {"concurrency": 32}])
+def test_a_shortened_replay_agrees_with_the_whole_run(tmp_path, load):
+    case = case_of(tmp_path, row(200, 60, duration_s=200, **load))
+    replica = case.deploy(Profile())
+    short, whole = (replay(case, replica.engine, replica.timing, Effort(size, 9000)) for size in (400, 9000))
+    assert short.requests < whole.requests / 4
+    for name in "ttft_p50_ms", "tpot_mean_ms", "e2e_mean_s", "output_tokens_per_s":
+        assert getattr(short.figures, name) == approx(getattr(whole.figures, name), rel=0.03), name
+
+
+def test_a_simulated_log_is_reproduced(tmp_path):
+    server = {"model": "Llama-3.1-8B", "gpu": "H100"}
+    queuecast.simulate(requests=200, rate=8, replicas=2, **server).write_requests(tmp_path / "log.jsonl")
+    errors = queuecast.validate(tmp_path / "log.jsonl", **server).errors
+    assert max(errors.ttft, errors.tpot, errors.e2e) < 0.005
+
+
+def test_template_tokens_lengthen_every_prompt(tmp_path):
+    short = write_rows(tmp_path / "short.csv", [row(100, 20, concurrency=1)])
+    long = write_rows(
+        tmp_path / "long.csv", [row(100, 20, concurrency=1) | {"input_min": 80, "input_max": 130}]
+    )
+    assert validate(short, template_tokens=30).points[0].predicted == validate(long).points[0].predicted
+
+
+def test_flags_win_over_a_scrape_and_that_over_the_run(tmp_path):
+    scrape = tmp_path / "metrics.txt"
+    scrape.write_text(
+        'vllm:cache_config_info{block_size="32",gpu_memory_utilization="None",num_gpu_blocks="364"} 1.0\n'
+    )
+    stated = row(100, 20, concurrency=1, kv_tokens=5000)
+    assert case_of(tmp_path, stated, metrics=str(scrape)).deploy(Profile()).engine.kv_tokens == 364 * 32
+    assert (
+        case_of(tmp_path, stated, metrics=str(scrape), kv_tokens=640).deploy(Profile()).engine.kv_tokens
+        == 640
+    )
+
+
+def test_a_model_is_found_by_the_last_part_of_its_id(tmp_path, capsys):
+    (tmp_path / "Tiny").mkdir()
+    config = {"num_hidden_layers": 4, "hidden_size": 512, "num_attention_heads": 8, "intermediate_size": 2048}
+    config |= {"model_type": "llama", "vocab_size": 1000, "max_position_embeddings": 2048}
+    (tmp_path / "Tiny" / "config.json").write_text(json.dumps(config))
+    runs = write_rows(
+        tmp_path / "runs.csv", [row(100, 20, concurrency=2) | {"model": "someone/Tiny", "id": "a"}]
+    )
+    assert main(["validate", str(runs), "--models", str(tmp_path), "--json"]) == 0
+    (point,) = json.loads(capsys.readouterr().out)["points"]
+    assert (point["id"], point["basis"]) == ("a", "transferred")
+    assert point["predicted"].keys() == point["measured"].keys() >= {"ttft_p99_ms", "duration_s"}
+
+
+def test_runs_that_cannot_be_replayed_are_skipped_with_a_reason(tmp_path):
+    plain = row(100, 20, concurrency=2)
+    others = [plain | {"prefill_replicas": 1}, plain | {"engine": "sglang"}, plain | {"max_model_len": 64}]
+    validation = validate(write_rows(tmp_path / "runs.csv", [plain, *others]))
+    assert len(validation.points) == 1
+    for skipped, words in zip(
+        validation.skipped, ["separate replicas", "sglang", "longer than"], strict=True
+    ):
+        assert words in skipped.reason
+    with pytest.raises(InputError, match="separate replicas"):
+        validate(write_rows(tmp_path / "runs.csv", others[:1]))
+
+
+def test_the_table_and_the_plot(sweep, tmp_path, capsys):
+    runs = write_rows(tmp_path / "runs.csv", sweep[:3])
+    assert main(["validate", str(runs), "--plot", str(tmp_path / "plot.html")]) == 0
+    assert "predicted / measured" in capsys.readouterr().out
+    assert "runs-3" in (tmp_path / "plot.html").read_text()
+
+
+def test_the_shipped_profile_still_reproduces_the_published_runs(shared):
+    """If a change to the simulator breaks this, remake the profile with benchmarks/accuracy.py."""
+    runs = shared / "data" / "runs"
+    assert validate(runs / "llmservingsim-llama8b-rtx4090").errors.e2e < 0.03
+    assert validate(runs / "offline-llama1b-l4-cnn-seqs8").errors.duration < 0.05
+    errors = validate(runs / "inferencemax-llama70b-fp8-h100.csv").errors
+    assert errors.ttft < 0.18
+    assert errors.tpot < 0.08
