@@ -114,7 +114,7 @@ def bench(
     if interrupted:
         raise Interrupted(report)
     if not report.completed:
-        reason = next(iter(_problems(session)), "The warm-up took all the time; give a larger --budget-s.")
+        reason = next(iter(_problems(session)), "Give a larger --budget-s.")
         raise InputError(f"No request to {order.root} completed, so nothing was saved. {reason}")
     return report
 

@@ -26,6 +26,8 @@ MOST_CLIENTS = 512
 MIXED_INPUT_TOKENS, MIXED_OUTPUT_TOKENS = 1024, 128
 MIXED_SPREAD = 0.8
 """Mixed lengths are uniform within this fraction of their mean."""
+LEAST_MEASURING_SHARE = 0.7
+"""Of the budget, however long a cold server took to warm up."""
 KV_SHARE = 0.7
 """No stage asks for more of the cache, so none is timed with preemptions."""
 
@@ -62,6 +64,7 @@ class Sweep:
 
     async def run(self) -> None:
         await self._warm_up()
+        self._end_s = max(self._end_s, perf_counter() + LEAST_MEASURING_SHARE * self._budget_s)
         await self._decode()
         await self._prefill()
         sizes = sorted({ceil(self._most_clients / 2**halvings) for halvings in range(10)} - {1})

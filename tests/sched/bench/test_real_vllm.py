@@ -16,9 +16,12 @@ def test_a_sweep_of_a_real_server_calibrates_a_profile(shared, out, tmp_path, ca
         assert main([*map(str, arguments), "--json"]) == 0
         return json.loads(capsys.readouterr().out)
 
+    # Threads that spin for each other make the server ten times slower on a busy machine.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
     monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
     with import_module("whole_loop").vllm_server(tmp_path / "vllm.log") as server:
-        report = run("bench", *server, "--out", out, "--budget-s", 70)
+        report = run("bench", *server, "--out", out, "--budget-s", 60)
 
     assert (report["prompts"], report["unknown"]) == ("token ids", [])
     assert report["completed"] == report["requests"]

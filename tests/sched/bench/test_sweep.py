@@ -83,6 +83,11 @@ def test_a_slow_first_request_of_each_length_does_not_shrink_the_sweep(run):
     assert server.stages["prefill"].trace.input_tokens.max() == 32_768
 
 
+def test_a_warm_up_longer_than_the_budget_still_leaves_time_to_measure(run):
+    server, _ = run(*H100, compile_s=200)
+    assert "poisson" in server.stages
+
+
 def test_no_stage_depends_on_a_limit_that_the_server_did_not_tell(run):
     server, (note,) = run(*H100, max_seqs=24)
     assert max(stage.clients or 0 for name, stage in server.stages.items() if name != "warm-up") == 24
