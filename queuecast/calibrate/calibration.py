@@ -17,6 +17,7 @@ from queuecast.calibrate.holdout import Fold, by_field, by_traffic
 from queuecast.calibrate.observations import observations
 from queuecast.calibrate.point import Point, errors_of
 from queuecast.calibrate.predict import label, predict
+from queuecast.calibrate.replay import Effort
 from queuecast.calibrate.resolve import Resolved, Skipped
 from queuecast.files.errors import InputError
 from queuecast.hardware.efficiencies import Efficiencies
@@ -27,6 +28,8 @@ Progress = Callable[[int, int], None]
 
 _DEVICE_LOOSENESS = 2.0
 _FEW_RUNS = 20
+# A model or a GPU that is left out misses by more, so shorter replays measure that well enough.
+_TEST_EFFORTS = Effort(300, 3200), Effort(100, 1200), Effort(100, 1200)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +98,9 @@ def calibrate_cases(resolved: Resolved, usual: Efficiencies, progress: Progress 
         fit.improve(plan, tick)
         if number == 0 and not start.devices:
             _check_start(fit)
-    points, new_model, new_gpu = (list(_held_out(fit, folds, tick)) for folds in tests)
+    points, new_model, new_gpu = (
+        list(_held_out(fit, folds, effort, tick)) for folds, effort in zip(tests, _TEST_EFFORTS, strict=True)
+    )
 
     profile, unpinned = fit.profile(), fit.unpinned()
     measured = tuple(
@@ -144,11 +149,12 @@ def _check_start(fit: Fit) -> None:
         check_near(ratios, group[0].deployment, group[0].case.run.place)
 
 
-def _held_out(fit: Fit, folds: list[Fold], tick: Callable[[], None]) -> Iterator[Point]:
+def _held_out(fit: Fit, folds: list[Fold], effort: Effort, tick: Callable[[], None]) -> Iterator[Point]:
+    settled = {each.case: each.requests for group in fit.groups.values() for each in group}
     for fold in folds:
         profile = fit.without(fold.holds)
         for case, part in fold.members.items():
-            yield predict(case, profile, part)
+            yield predict(case, profile, part, effort, min(settled[case], effort.most))
             tick()
 
 

@@ -5,15 +5,17 @@ import numpy as np
 from queuecast.calibrate.case import Case
 from queuecast.calibrate.observations import thirds
 from queuecast.calibrate.point import Point
-from queuecast.calibrate.replay import replay
+from queuecast.calibrate.replay import FULL, Effort, replay
 from queuecast.hardware.profile import Profile, Where
 from queuecast.traces.runs.figures import Sample, summarise
 
 
-def predict(case: Case, profile: Profile, part: int | None = None) -> Point:
+def predict(
+    case: Case, profile: Profile, part: int | None = None, effort: Effort = FULL, requests: int = 0
+) -> Point:
     """For the whole run, or for the requests that arrived in one third of it."""
     run, deployment = case.run, case.deploy(profile)
-    replayed = replay(case, deployment.engine, deployment.timing)
+    replayed = replay(case, deployment.engine, deployment.timing, effort, requests)
     name, predicted, measured = run.id, replayed.figures, run.measured
     if part is not None and run.log is not None:
         weights = thirds(run)[part].astype(np.float64)

@@ -18,7 +18,7 @@ from queuecast.traces.runs.run import Figures
 from queuecast.traces.trace import Floats, Ints, Trace
 
 _BLOCK = 100
-_MOST_REPEATS = 8
+_MOST_REPEATS = 4
 _REQUESTS_PER_CLIENT = 10
 _OPEN_REQUESTS = 1000
 _LONGEST_RUN = 200_000
