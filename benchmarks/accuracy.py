@@ -3,6 +3,7 @@
 .venv/bin/python benchmarks/accuracy.py [FOLDER OF RUNS]
 """
 
+import gc
 import re
 import sys
 import time
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from queuecast.calibrate.calibration import Calibration, calibrate_cases
 from queuecast.calibrate.point import Point, mean_error
-from queuecast.calibrate.predict import predict
+from queuecast.calibrate.predict import label, predict
 from queuecast.calibrate.resolve import resolve
 from queuecast.calibrate.server import Server
 from queuecast.cli.output import progress_bar
@@ -34,6 +35,7 @@ COLUMNS = {
 
 def main() -> None:
     folder = Path(sys.argv[1]) if sys.argv[1:] else ROOT.parent / "shared" / "data" / "runs"
+    gc.set_threshold(100_000)
     started_s = time.process_time()
     resolved = resolve(read_runs([folder]), Server(models=str(folder / "models")), Profile())
     with progress_bar("Calibrating") as progress:
@@ -49,25 +51,30 @@ def main() -> None:
 
 
 def tables(calibration: Calibration, fitted: list[Point]) -> dict[str, str]:
-    def having(points: list[Point], prefix: str, *regimes: str) -> list[Point]:
+    def having(points: list[Point], prefix: str, *regimes: str | None) -> list[Point]:
         return [
             each for each in points if each.id.startswith(prefix) and (not regimes or each.regime in regimes)
         ]
 
     held_out, new_model = calibration.points, calibration.new_model_points
     headlines = {
-        "H100 sweeps, steady, shape left out": having(held_out, "inferno", "steady"),
+        "H100 sweeps, steady load": having(held_out, "inferno", "steady"),
         "the same, near saturation": having(held_out, "inferno", "near-saturation"),
         "the same, overloaded": having(held_out, "inferno", "overload"),
-        "Llama-70B, shape and concurrency left out": having(held_out, "inferencemax-llama"),
+        "Llama-70B, closed loops": having(held_out, "inferencemax-llama"),
         "the same, without its overloaded points": having(held_out, "inferencemax-llama", "steady"),
-        "gpt-oss, shape and concurrency left out": having(held_out, "inferencemax-moe"),
+        "gpt-oss, closed loops": having(held_out, "inferencemax-moe"),
         "a model left out whole": new_model,
-        "the same, steady points only": having(new_model, "", "steady"),
+        "the same, below saturation": having(new_model, "", "steady", None),
         "a GPU left out whole": calibration.new_gpu_points,
-        "the same, steady points only ": having(calibration.new_gpu_points, "", "steady"),
+        "the same, below saturation ": having(calibration.new_gpu_points, "", "steady", None),
     }
     return {
+        "caches": "\n".join(
+            f"- {label(each.where)}, vLLM {each.settings.vllm_version}: {each.kv_scale:.0%}"
+            for each in calibration.profile.measured
+            if each.kv_scale != 1
+        ),
         "headlines": table("runs", headlines.items()),
         "sets": table("data set", grouped(held_out, data_set)),
         "fitted": table(

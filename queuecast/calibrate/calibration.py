@@ -94,10 +94,11 @@ def calibrate_cases(resolved: Resolved, usual: Efficiencies, progress: Progress 
         if progress:
             progress(next(done), total)
 
+    notes = list(resolved.notes)
     for number, plan in enumerate(rounds):
         fit.improve(plan, tick)
         if number == 0 and not start.devices:
-            _check_start(fit)
+            notes += _check_start(fit)
     points, new_model, new_gpu = (
         list(_held_out(fit, folds, effort, tick)) for folds, effort in zip(tests, _TEST_EFFORTS, strict=True)
     )
@@ -111,17 +112,15 @@ def calibrate_cases(resolved: Resolved, usual: Efficiencies, progress: Progress 
         )
         for each in profile.measured
     )
-    notes = list(
-        dict.fromkeys((*resolved.notes, *_notes(cases, msgspec.structs.replace(profile, measured=measured))))
-    )
+    notes = list(dict.fromkeys((*notes, *_notes(cases, msgspec.structs.replace(profile, measured=measured)))))
     profile = msgspec.structs.replace(
         profile,
         date=datetime.date.today(),
         sources=tuple(dict.fromkeys(case.run.credit for case in cases if case.run.credit)),
         notes=tuple(notes),
         measured=measured,
-        new_model=errors_of(new_model) if new_model else None,
-        new_gpu=errors_of(new_gpu) if new_gpu else None,
+        new_model=_below_saturation(new_model),
+        new_gpu=_below_saturation(new_gpu),
     )
     return Calibration(profile, points, new_model, new_gpu, fit.relevant(), resolved.skipped + skipped, notes)
 
@@ -138,7 +137,7 @@ def _start(cases: list[Case], devices: dict[str, Gpu], usual: Efficiencies) -> P
     return profile
 
 
-def _check_start(fit: Fit) -> None:
+def _check_start(fit: Fit) -> Iterator[str]:
     for group in fit.active:
         ratios = [
             exp(-miss)
@@ -146,7 +145,7 @@ def _check_start(fit: Fit) -> None:
             for each, miss in zip(surrogate.observations, surrogate.misses, strict=True)
             if each.span != "ttft" and each.sign > 0
         ]
-        check_near(ratios, group[0].deployment, group[0].case.run.place)
+        yield from check_near(ratios, group[0].deployment, group[0].case.run.place)
 
 
 def _held_out(fit: Fit, folds: list[Fold], effort: Effort, tick: Callable[[], None]) -> Iterator[Point]:
@@ -156,6 +155,14 @@ def _held_out(fit: Fit, folds: list[Fold], effort: Effort, tick: Callable[[], No
         for case, part in fold.members.items():
             yield predict(case, profile, part, effort, min(settled[case], effort.most))
             tick()
+
+
+def _below_saturation(points: list[Point]) -> Errors | None:
+    """At saturation a latency has no bound, and one such point would hide all the others. A duration has."""
+    steady = [point for point in points if point.regime not in ("near-saturation", "overload")]
+    if not points:
+        return None
+    return msgspec.structs.replace(errors_of(steady), duration=errors_of(points).duration)
 
 
 def _notes(cases: list[Case], profile: Profile) -> Iterator[str]:

@@ -9,11 +9,13 @@ from queuecast.calibrate.case import Case
 from queuecast.files.errors import InputError
 from queuecast.hardware.deployment import Deployment
 from queuecast.hardware.profile import Errors, Profile
+from queuecast.hardware.trust import FEW_POINTS
 from queuecast.traces.log import OK
 
 _LEAST_POINTS = 3
 _LEAST_REQUESTS = 10
 _FLOOR_SLACK = 0.9
+_SLOW = 1.5
 _TOO_SLOW = 5
 _WRONG_UNIT = 100
 _POOR = 0.25
@@ -63,16 +65,21 @@ def check_plausible(cases: list[Case], profile: Profile) -> None:
             )
 
 
-def check_near(ratios: list[float], deployment: Deployment, place: str) -> None:
-    """`ratios` are measured over simulated times per token, before any fitting."""
-    if ratios and (ratio := median(ratios)) > _TOO_SLOW:
-        raise InputError(
-            f"{place}: tokens came {ratio:,.0f} times slower than {deployment.model.name} should make them on "
-            f"{deployment.tp} × {deployment.gpu_name}. {_MEND}, and --enforce-eager."
+def check_near(ratios: list[float], deployment: Deployment, place: str) -> Iterator[str]:
+    """`ratios` are measured over simulated times, before any fitting. A smaller gap gets only a note."""
+    if ratios and (ratio := median(ratios)) > _SLOW:
+        message = (
+            f"{place}: tokens came {ratio:,.1f} times slower than {deployment.model.name} usually makes them on "
+            f"{deployment.tp} × {deployment.gpu_name}. {_MEND}, and for --enforce-eager in --vllm-args."
         )
+        if ratio > _TOO_SLOW:
+            raise InputError(message)
+        yield message
 
 
 def doubts(name: str, errors: Errors | None) -> Iterator[str]:
+    if errors and errors.points < FEW_POINTS:
+        yield f"{name} has few runs: its error is rough, and says little about other loads and lengths."
     if errors and max(errors.tpot or 0, errors.e2e or 0, (errors.ttft or 0) / 2) > _POOR:
         yield (
             f"{name} is predicted poorly: do not rely on this profile. The server may have been busy with other "

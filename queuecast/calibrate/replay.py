@@ -9,6 +9,7 @@ from queuecast.calibrate.case import Case
 from queuecast.files.errors import InputError
 from queuecast.hardware.engine import Engine
 from queuecast.hardware.timing import Timing
+from queuecast.sched.rules import Rules
 from queuecast.sim.cluster import run_cluster
 from queuecast.sim.setup import Outcome, Servers, Setup
 from queuecast.traces.log import OK, RequestLog
@@ -52,19 +53,24 @@ def replay(case: Case, engine: Engine, timing: Timing, effort: Effort = FULL, re
     """`requests` is a length that an earlier replay settled on, which spares finding it again."""
     run, facts = case.run, case.run.facts
     clients = facts.concurrency if facts.arrival == "closed" else None
+    each_most = ceil(run.most_in_flight / case.replicas) if run.most_in_flight and not clients else None
 
     def simulate(trace: Trace) -> Outcome:
         trace = replace(trace, input_tokens=trace.input_tokens + case.template_tokens)
         if trace.max_tokens is None:  # Benchmarks force the length, so there is no stop token to wait for.
             trace = replace(trace, max_tokens=trace.output_tokens)
-        setup = Setup([Servers.plain(engine, timing, case.replicas)], clients=clients)
+        setup = Setup([Servers.plain(engine, timing, case.replicas)], Rules(max_in_flight=each_most), clients)
         outcome = run_cluster(trace, setup)
         if rejected := int((outcome.log.status != OK).sum()):
             raise InputError(
                 f"{run.place}: {rejected:,} requests are longer than the {engine.most_tokens:,} tokens that the "
                 "simulated server holds. Check the model, --max-model-len and the KV size."
             )
-        return outcome
+        return (
+            replace(outcome, log=_from_sending(outcome.log, each_most * case.replicas))
+            if each_most
+            else outcome
+        )
 
     if run.log is not None:
         outcomes = [simulate(run.log.trace)]
@@ -85,6 +91,14 @@ def replay(case: Case, engine: Engine, timing: Timing, effort: Effort = FULL, re
             samples.append(_counted(outcomes[-1].log, run.window_s, size == whole))
     figures = summarise(samples, by_length=run.by_length, window_s=run.window_s)
     return Replayed(samples, figures, max(max(each.peak_kv_usages) for each in outcomes), len(samples[0].log))
+
+
+def _from_sending(log: RequestLog, most_in_flight: int) -> RequestLog:
+    """A request that the client holds back is sent when enough earlier ones have finished."""
+    freed_s = np.concatenate([np.zeros(min(most_in_flight, len(log))), np.sort(log.arrival_s + log.e2e_s)])
+    held_s = np.maximum(freed_s[: len(log)] - log.arrival_s, 0)
+    trace = replace(log.trace, arrival_s=log.arrival_s + held_s)
+    return replace(log, trace=trace, ttft_s=log.ttft_s - held_s, e2e_s=log.e2e_s - held_s)
 
 
 def _whole_length(case: Case) -> int:

@@ -22,7 +22,7 @@ from queuecast.traces.trace import Floats
 _FASTER = 0.96
 _SMALLER_CACHE = 0.93
 _FULL_CACHE = 0.98
-_STEP_NOISE = 0.01
+_STEP_NOISE = 0.005
 """How well a step's time is known at best. Near saturation the gain multiplies it."""
 _NEAR = 0.03
 _STALE = 0.15

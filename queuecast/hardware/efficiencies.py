@@ -41,6 +41,8 @@ class Efficiencies(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     """Times that sampling reads or writes a sequence's logits."""
     layer_s: Cost = 40e-6
     """Per layer and step: starting and draining its kernels."""
+    widening_layer_s: Cost = 2e-6
+    """More for each doubling of the step's tokens up to 64, as narrow kernels give way to wide ones."""
     expert_layer_s: Cost = 15e-6
     """More for a layer with experts: routing and sorting."""
     mixed_layer_s: Cost = 50e-6

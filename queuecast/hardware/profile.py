@@ -72,7 +72,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Whose measurements these are."""
     notes: tuple[str, ...] = ()
     new_model: Errors | None = None
-    """On models that were left out of the fit whole."""
+    """On models that were left out of the fit whole. Latencies are those of the points below saturation."""
     new_gpu: Errors | None = None
     measured: tuple[Measured, ...] = ()
     efficiencies: Efficiencies = field(default_factory=Efficiencies)

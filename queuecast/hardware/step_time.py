@@ -5,6 +5,8 @@ from math import hypot, log2, sqrt
 from queuecast.hardware.efficiencies import Efficiencies
 from queuecast.hardware.shard import Shard, attended
 
+_WIDE_TOKENS = 64
+
 
 class StepTime:
     """The `Timing` of a shard.
@@ -33,6 +35,7 @@ class StepTime:
         # A layer has two all-reduces, and each sends a token's hidden state out and back.
         self._fixed_s = model.layers * (e.layer_s + 2 * log2(tp) * hop_s)
         self._fixed_s += model.experts.layers * e.expert_layer_s if model.experts else 0
+        self._widening_s = model.layers * e.widening_layer_s
         self._token_s = model.layers * hidden_bytes * (e.activation_passes * byte_s + 4 * link_byte_s)
         self._sampling_s = model.vocab * (4 * e.logit_passes * byte_s + shard.activation_bytes * link_byte_s)
         self._mixed_s = model.layers * e.mixed_layer_s
@@ -82,7 +85,7 @@ class StepTime:
     def _tokens_s(self, tokens: int) -> float:
         """The layers, but for attention."""
         e = self.efficiencies
-        time_s = self._fixed_s + tokens * self._token_s
+        time_s = self._fixed_s + tokens * self._token_s + self._widening_s * log2(min(tokens, _WIDE_TOKENS))
         time_s += self._matmul_s(self._dense.size_bytes, tokens * self._dense.token_s / e.matmul)
         if experts := self._experts:
             missed = (1 - experts.per_token / experts.count) ** (tokens**e.expert_spread)

@@ -11,7 +11,8 @@ _DATASHEET_TRUST = (
     "Timings come from the GPU's datasheet and typical efficiencies, and their error has not been measured. "
     "Use them to compare options, and measure before you buy."
 )
-_FEW_POINTS = 4
+_NEAR_SATURATION = "Near saturation, latencies can be several times off. Calibrate before you buy."
+FEW_POINTS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,7 @@ def judge(profile: Profile, where: Where, release: Release) -> Verdict:
     for source, name in (profile, "the fit"), (shipped_profile(), "the shipped profile's fit"):
         if errors := source.new_gpu if new_gpu else source.new_model:
             found = f"With {left_out} left out of {name}, the mean error was {in_words(errors)}"
-            return Verdict("transferred", f"{trust} {found}. Calibrate before you buy.", errors)
+            return Verdict("transferred", f"{trust} {found}. {_NEAR_SATURATION}", errors)
     return Verdict("transferred", f"{trust} The error of that has not been measured.")
 
 
@@ -64,7 +65,7 @@ def _calibrated(measured: Measured, release: Release) -> Verdict:
     trust = ["Fitted to runs of this model and GPU."]
     if errors := measured.errors:
         trust.append(f"On {errors.points} points left out of the fit, the mean error was {in_words(errors)}.")
-    if not errors or errors.points < _FEW_POINTS:
+    if not errors or errors.points < FEW_POINTS:
         trust.append("That is little data: other loads and lengths may be much further off.")
     version = measured.settings.vllm_version
     if release_of(version) == release:

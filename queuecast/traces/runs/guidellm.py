@@ -18,9 +18,10 @@ from queuecast.traces.runs.points import point
 from queuecast.traces.runs.run import Facts, Figures, Run, Tokens
 
 FLAT_TTFT = "Successful Time to first token ms mean"
+OLD_MOST_IN_FLIGHT = 512
+"""The limit of the client in releases before 0.4, whose reports do not state it."""
 
 _FLAT_PERCENTILES = "[min, 0.1, 1, 5, 10, 25, 75, 90, 95, 99, max]"
-_USUAL_MOST_IN_FLIGHT = 512
 _MANY_FAILED = 0.05
 
 
@@ -164,14 +165,15 @@ def _run(benchmark: _Benchmark, name: str, place: str) -> Run:
     whole = len(benchmark.requests.successful or ()) == totals.successful
     if whole and not (benchmark.warmup_duration or benchmark.cooldown_duration):
         return _recorded(benchmark.requests, name, place, facts)
-    return _summarised(benchmark, totals, name, place, facts)
+    limit = config.strategy.max_concurrency or (None if benchmark.config else OLD_MOST_IN_FLIGHT)
+    return replace(_summarised(benchmark, totals, name, place, facts), most_in_flight=limit)
 
 
 def _load(strategy: _Strategy) -> dict[str, object]:
     clients = {
         "synchronous": 1,
         "concurrent": strategy.streams,
-        "throughput": strategy.max_concurrency or _USUAL_MOST_IN_FLIGHT,
+        "throughput": strategy.max_concurrency or OLD_MOST_IN_FLIGHT,
     }
     if strategy.type_ in clients:
         return {"arrival": "closed", "concurrency": clients[strategy.type_]}

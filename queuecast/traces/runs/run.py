@@ -84,6 +84,8 @@ class Run:
     """The requests that loaded the server, where they were recorded. Only those that are ok are measured."""
     window_s: float | None = None
     """The run was cut off after so long, and requests that were still running were dropped."""
+    most_in_flight: int | None = None
+    """An open loop's client held requests back beyond so many, and timed each from when it was sent."""
     by_length: bool = False
     """Its time per token weighs each request by its output."""
     credit: str | None = None

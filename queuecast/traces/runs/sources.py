@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from queuecast.traces.runs.guidellm import OLD_MOST_IN_FLIGHT
 from queuecast.traces.runs.run import Run
 
 
@@ -54,5 +55,7 @@ def with_source(run: Run) -> Run:
         facts = msgspec.structs.replace(facts, engine_version=source.release)
         run = replace(run, assumed=(f"The release is taken to be vLLM {source.release}: {source.why}.",))
     if source.stage_s and run.log is None:
-        run = replace(run, by_length=True, window_s=run.window_s or source.stage_s)
+        run = replace(
+            run, by_length=True, most_in_flight=OLD_MOST_IN_FLIGHT, window_s=run.window_s or source.stage_s
+        )
     return replace(run, facts=facts, credit=source.credit)

@@ -99,4 +99,5 @@ def _summary(result: _Result, facts: Facts, path: Path) -> Run:
     if result.num_prompts > result.completed:
         failed = result.num_prompts - result.completed
         notes.append(f"{path.stem}: {failed:,} of {result.num_prompts:,} requests failed and are left out.")
-    return replace(point(path.stem, str(path), facts, measured, None), notes=tuple(notes))
+    run = point(path.stem, str(path), facts, measured, None)
+    return replace(run, most_in_flight=result.max_concurrency or None, notes=tuple(notes))
