@@ -35,6 +35,7 @@ _WHOLE = Effort(150, 2400)
 ROUNDS = (_PILOT, _PILOT, Round(_WHOLE), Round(_WHOLE), Round(_WHOLE, 0.7), Round(_WHOLE, 0.5))
 _PILOT_RUNS = 15
 _MOST_STEPS = 6
+_SHORT_STEP = 0.25
 _LONGEST_STEP = 0.7
 _LONGEST_KV_STEP = 0.25
 _NUDGE = 0.01
@@ -127,9 +128,9 @@ class Fit:
         for taken in range(_MOST_STEPS):
             step = linear.only(kept).solve().reshape(unknowns.shape) - unknowns
             longest = np.abs(self._levels.logs(step)[observed, :KV_SCALE]).max()
-            if longest < _LONGEST_STEP:
+            if longest < _SHORT_STEP:
                 return unknowns + step
-            unknowns = unknowns + step * _LONGEST_STEP / longest / (1 + taken / _MOST_STEPS)
+            unknowns = unknowns + step * min(1, _LONGEST_STEP / longest) / (1 + taken / _MOST_STEPS)
             linear = self._linearised(unknowns)
         return unknowns
 

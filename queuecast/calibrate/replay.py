@@ -25,6 +25,7 @@ _OPEN_REQUESTS = 1000
 _LONGEST_RUN = 200_000
 _SETTLED_LATENCIES = 5
 _SETTLED_DRIFT = 0.03
+_KEEPING_UP = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,5 +155,9 @@ def _counted(log: RequestLog, window_s: float | None, whole: bool) -> Sample:
     span_s = window_s if whole else min(window_s, float(log.arrival_s[-1]))
     weights = (ends_s <= span_s).astype(np.float64)
     if 0 < span_s < window_s:
-        weights[ends_s > span_s / 2] *= 1 + (window_s - span_s) / (span_s / 2)
+        late = (ends_s > span_s / 2) & (ends_s <= span_s)
+        # A server that keeps up finishes what is sent, and that is known better than what happened to finish.
+        sent_tokens = np.count_nonzero(log.arrival_s > span_s / 2) * log.output_tokens.mean()
+        ratio = sent_tokens / max(1, log.output_tokens[late].sum())
+        weights[late] += (window_s - span_s) / (span_s / 2) * (ratio if abs(ratio - 1) < _KEEPING_UP else 1)
     return Sample(log, weights)

@@ -14,9 +14,7 @@ from queuecast.traces.runs.run import Facts, Figures, Run
 from queuecast.traces.runs.sources import with_source
 from queuecast.traces.runs.vllm_bench import is_vllm_bench, read_vllm_bench
 
-_FORMATS = (
-    "a run folder, a table of points, a request log, the JSON of `vllm bench serve` or a GuideLLM report"
-)
+_FORMATS = "a run folder, a table of points, a request log, the JSON of `vllm bench serve` or of GuideLLM"
 
 
 class _NotARunError(InputError):
