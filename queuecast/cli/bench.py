@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Group, Parameter
 
-from queuecast.cli.options import COLUMNS_HELP, Json, parse_columns
+from queuecast.cli.columns import COLUMNS_HELP, parse_columns
+from queuecast.cli.options import Json
 from queuecast.cli.output import figure, print_json, print_notes, print_table, print_text
 from queuecast.files.errors import InputError, shown
 

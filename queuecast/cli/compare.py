@@ -1,38 +1,21 @@
 """`queuecast compare`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from queuecast.cli.flags import read_settings
-from queuecast.cli.options import Json, ScenarioFile, check_log_path
-from queuecast.cli.output import print_json, progress_bar
+from queuecast.cli.flags import read_line
+from queuecast.cli.output import print_json
+from queuecast.cli.running import check_log_path, run_and_log
+from queuecast.sim.api import sweep
 
 
-def compare(
-    scenario: ScenarioFile = None,
-    /,
-    *,
-    requests_out: Annotated[
-        str | None,
-        Parameter(help="Save each run's requests: log.csv becomes log-1.csv, log-2.csv and so on."),
-    ] = None,
-    json: Json = False,
-    **flags: str | None,
-) -> None:
-    from queuecast.sim.api import sweep
-    from queuecast.sim.runs import run_scenarios
-
-    scenarios = sweep(scenario, read_settings(flags, sweeps=True))
-    logs = [] if requests_out is None else [_numbered(requests_out, n + 1) for n in range(len(scenarios))]
-    for log in filter(None, (requests_out, *logs)):
-        check_log_path(log, scenarios)
-    with progress_bar("Simulating") as progress:
-        results = run_scenarios(scenarios, progress)
-    for result, log in zip(results, logs, strict=False):
-        result.write_requests(log)
-    if json:
+def run(words: list[str]) -> None:
+    line = read_line(words, sweeps=True)
+    scenarios, logs = sweep(line.scenario, line.settings), []
+    if line.requests_out is not None:
+        check_log_path(line.requests_out, scenarios)
+        logs = [_numbered(line.requests_out, number + 1) for number in range(len(scenarios))]
+    results = run_and_log(scenarios, logs)
+    if line.json:
         print_json({"runs": [result.to_dict() for result in results]})
     else:
         from queuecast.cli.comparison import print_comparison

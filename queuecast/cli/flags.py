@@ -1,21 +1,21 @@
-"""A flag for each setting of a scenario, made from the Scenario type so that the two cannot drift apart."""
+"""A flag for each setting of a scenario, made from the Scenario type so that the two cannot drift apart.
 
-import inspect
+These are read here and not by Cyclopts, whose import and set-up would take a fifth of a whole simulation.
+"""
+
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
-from cyclopts import Group, Parameter
 
-from queuecast.cli.options import COLUMNS_HELP, flag_name, parse_columns
-from queuecast.files.errors import InputError
+from queuecast.cli.columns import COLUMNS_HELP, parse_columns
+from queuecast.files.errors import InputError, shown, unknown
 from queuecast.hardware.settings import EngineSettings
 from queuecast.scenario.scenario import Scenario
 
-_SECTIONS = {
+_HEADINGS = {
     "trace": "Traffic",
     "model": "Fleet",
     "prefill_replicas": "Prefill and decode pools",
@@ -25,22 +25,30 @@ _SECTIONS = {
 }
 """The headings of --help, by the first field under each."""
 _ENGINE = "Engine (by default, as vLLM would choose)"
+SECTIONS = (*_HEADINGS.values(), _ENGINE)
 _IN_THOUSANDS = ("kv_tokens", "kv_cache_bytes", "max_model_len")
-_METAVARS = {bool: "[true|false]", int: "N", float: "X"}
 _TRUTHS = {"true": True, "false": False}
 
 
-@dataclass(frozen=True, slots=True)
-class _Flag:
+class Line(msgspec.Struct):
+    """What was typed after the command."""
+
+    scenario: str | None = None
+    settings: dict[str, object] = msgspec.field(default_factory=dict)
+    requests_out: str | None = None
+    json: bool = False
+
+
+class Flag(msgspec.Struct, frozen=True):
     kinds: frozenset[type]
     help: str
     section: str
 
 
-def _read_flags() -> dict[str, _Flag]:
+def _read_flags() -> dict[str, Flag]:
     flags, section = {}, _ENGINE
     for field in msgspec.structs.fields(Scenario):
-        section = _SECTIONS.get(field.name, section)
+        section = _HEADINGS.get(field.name, section)
         parts = _parts(field.type)
         described = [
             part.description for part in parts if isinstance(part, msgspec.Meta) and part.description
@@ -49,12 +57,12 @@ def _read_flags() -> dict[str, _Flag]:
             default = "" if field.default in (None, "") else f" [default: {field.default}]"
             kinds = frozenset(part for part in parts if isinstance(part, type))
             in_engine = field.name in EngineSettings.__struct_fields__ and field.name != "tp"
-            flags[field.name] = _Flag(
+            flags[field.name] = Flag(
                 kinds,
                 described[0] + default,
                 _ENGINE if in_engine else "Fleet" if field.name == "tp" else section,
             )
-    flags["columns"] = _Flag(frozenset([dict]), COLUMNS_HELP, "Traffic")
+    flags["columns"] = Flag(frozenset([dict]), COLUMNS_HELP, "Traffic")
     return flags
 
 
@@ -64,72 +72,56 @@ def _parts(annotation: Any) -> list[Any]:
     return [part for argument in get_args(annotation) for part in _parts(argument)]
 
 
-_FLAGS = _read_flags()
+FLAGS = _read_flags()
 
 
-def with_scenario_flags(command: Callable[..., None], argv: list[str]) -> Callable[..., None]:
-    """The command with a text flag for each setting in place of its `**flags`.
-
-    Cyclopts takes over a millisecond for each, so it sees them all only if it has to list or suggest some.
-    """
-    order = [*_SECTIONS.values(), _ENGINE]
-    groups = {title: Group(title, sort_key=place) for place, title in enumerate(order)}
-    own = list(inspect.signature(command).parameters.values())[:-1]
-    typed = {flag_name(word) for word in argv if word.startswith("-")}
-    complete = not typed <= {*_FLAGS, *(parameter.name for parameter in own)}
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[
-                str | None,
-                Parameter(
-                    help=flag.help,
-                    metavar=next((text for kind, text in _METAVARS.items() if kind in flag.kinds), "TEXT"),
-                    group=groups[flag.section],
-                    allow_leading_hyphen=name == "vllm_args",
-                ),
-            ],
-        )
-        for name, flag in _FLAGS.items()
-        if complete or name in typed
-    ]
-
-    def flagged(*args: object, **kwargs: object) -> None:
-        command(*args, **kwargs)
-
-    flagged.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    flagged.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
-    return flagged
+def read_line(words: Sequence[str], *, sweeps: bool) -> Line:
+    """With `sweeps`, a comma list becomes a list. Settings keep the order in which they were typed."""
+    line, left = Line(), list(reversed(words))
+    while left:
+        word = left.pop()
+        if not word.startswith("-"):
+            if line.scenario is not None:
+                raise InputError(
+                    f"Expected one scenario file, but got {shown(line.scenario)} and {shown(word)}."
+                )
+            line.scenario = word
+        elif word == "--json":
+            line.json = True
+        else:
+            name, text = _flag_and_text(word, left)
+            if name == "requests_out":
+                line.requests_out = text
+            elif name in line.settings:
+                raise InputError(f"{spelt(name)} is given twice.")
+            elif name == "columns":
+                line.settings[name] = parse_columns(text)
+            else:
+                values = [
+                    _value(part, FLAGS[name].kinds) for part in (_split(name, text) if sweeps else [text])
+                ]
+                line.settings[name] = values if len(values) > 1 else values[0]
+    return line
 
 
-def spell_out_switches(argv: list[str]) -> list[str]:
-    """Read `--prefix-cache` and `--no-prefix-cache` as true and false. Switches take values so that they sweep."""
-    spelt = []
-    for before, word, after in zip(["", *argv], argv, [*argv[1:], ""], strict=False):
-        name = word.removeprefix("--").removeprefix("no-")
-        flag = (
-            _FLAGS.get(name.replace("-", "_")) if word.startswith("--") and before != "--vllm-args" else None
-        )
-        if flag and bool in flag.kinds and after.lower().split(",")[0] not in _TRUTHS:
-            word = f"--{name}={not word.startswith('--no-')}"
-        spelt.append(word)
-    return spelt
+def spelt(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
-def read_settings(flags: Mapping[str, str | None], *, sweeps: bool) -> dict[str, object]:
-    """The flags' text as values. With `sweeps`, a comma list becomes a list."""
-    settings: dict[str, object] = {}
-    for name, text in flags.items():
-        if text is None:
-            continue
-        if name == "columns":
-            settings[name] = parse_columns(text)
-            continue
-        values = [_value(part, _FLAGS[name].kinds) for part in (_split(name, text) if sweeps else [text])]
-        settings[name] = values if len(values) > 1 else values[0]
-    return settings
+def _flag_and_text(word: str, left: list[str]) -> tuple[str, str]:
+    """Takes the value from the end of `left`. A switch needs none, but may have one, so that it can be swept."""
+    flag, equals, text = word.partition("=")
+    name = flag.removeprefix("--").replace("-", "_")
+    switch = FLAGS.get(name.removeprefix("no_"))
+    if switch and bool in switch.kinds and not equals:
+        if name not in FLAGS:
+            return name.removeprefix("no_"), "false"
+        return name, left.pop() if left and left[-1].lower().split(",")[0] in _TRUTHS else "true"
+    if name not in FLAGS and name != "requests_out":
+        raise unknown("flag", flag, map(spelt, [*FLAGS, "requests_out", "json"]))
+    if not equals and (not left or (left[-1].startswith("--") and name != "vllm_args")):
+        raise InputError(f"{flag} needs a value.")
+    return name, text if equals else left.pop()
 
 
 def _split(name: str, text: str) -> list[str]:
@@ -141,7 +133,7 @@ def _split(name: str, text: str) -> list[str]:
         raise InputError(
             f"{name} is {text}, which could be one number or a list. Write {text.replace(',', '')}."
         )
-    if int in _FLAGS[name].kinds and re.search(r",0\d", text):
+    if int in FLAGS[name].kinds and re.search(r",0\d", text):
         raise InputError(f"{name} is {text}. Commas make a list, so write numbers without them.")
     return [part.strip() for part in text.split(",")]
 

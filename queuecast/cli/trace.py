@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
-from queuecast.cli.options import COLUMNS_HELP, Json, parse_columns
+from queuecast.cli.columns import COLUMNS_HELP, parse_columns
+from queuecast.cli.options import Json
 from queuecast.cli.output import figure, percent, print_json, print_notes, print_table
 
 if TYPE_CHECKING:

@@ -4,7 +4,8 @@ from math import inf
 
 from queuecast.policies.job import Job
 
-_LEAST_WINDOW = 2.0
+_LEAST_WINDOW = 3.0
+"""One prompt on the GPU, one in the batch that async scheduling has lined up behind it, and one to pick next."""
 _SHORT_QUEUE = 1
 _UNHINDERED_STEPS = 4.0
 """A first token that took no longer than so many steps did not wait: async, the least is between two and three."""
