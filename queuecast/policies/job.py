@@ -1,15 +1,15 @@
 """A request as a policy sees it."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from math import inf
-
-from msgspec import Struct
 
 Prefix = tuple[tuple[Hashable, int], ...]
 """Ever longer beginnings of a prompt: a key that is equal for equal beginnings, and the length in tokens."""
 
 
-class Job(Struct, eq=False, gc=False):
+@dataclass(slots=True, eq=False)
+class Job:
     """What a live server knows of a request when it arrives. The true output length is not among it."""
 
     id: int

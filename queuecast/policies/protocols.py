@@ -1,8 +1,7 @@
 """What each kind of policy has to offer."""
 
+from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
-
-from msgspec import Struct
 
 from queuecast.policies.job import Job
 
@@ -25,7 +24,8 @@ class Predictor(Protocol):
         """Told of each answer that has ended."""
 
 
-class Loads(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Loads:
     """What the dispatcher knows of the replicas that could serve a job. Lists go by a replica's index."""
 
     replicas: list[int]

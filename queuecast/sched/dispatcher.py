@@ -2,9 +2,9 @@
 
 from bisect import insort
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from math import inf
-from typing import NamedTuple
 
 from queuecast.policies.admission.auto_limit import AutoLimit
 from queuecast.policies.admission.gate import Reason, Refusal
@@ -19,7 +19,8 @@ Send = Callable[[Job, int, float], None]
 Refuse = Callable[[Job, Refusal, float], None]
 
 
-class _Lane(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Lane:
     """The jobs that the same replicas may serve. They never wait behind jobs that need others."""
 
     loads: Loads

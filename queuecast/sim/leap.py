@@ -41,11 +41,11 @@ class Leap:
     def steps_until(self, time_s: float) -> int:
         """The steps that are taken before something that comes at this time can be scheduled."""
         left_s = time_s - TOLERANCE_S - self.start_s
-        if left_s <= 0 or self.steps == 1:
+        if left_s <= 0.0 or self.steps == 1:
             return 1
         left_s -= self.first_s
         steps = 1 + self.lag
-        if left_s > 0:  # The quadratic's root, in the form that is exact for a slope near 0.
-            linear = self.decode_s - self.slope_s * 0.5
-            steps += ceil(2 * left_s / (linear + sqrt(linear * linear + 2 * self.slope_s * left_s)))
+        if left_s > 0.0:  # The quadratic's root, in the form that is exact for a slope near 0.
+            half = 0.5 * self.decode_s - 0.25 * self.slope_s
+            steps += ceil(left_s / (half + sqrt(half * half + 0.5 * self.slope_s * left_s)))
         return steps if steps < self.steps else self.steps

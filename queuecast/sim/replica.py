@@ -57,6 +57,9 @@ class Replica:
         self._draining: list[Sequence] = []  # Async: out of the batch, with the last token still on the GPU.
         self._admissions = 0
         self._first_decodes = 0
+        self._steps_taken = (
+            0  # Of the leap: a first step that needed deciding is taken at once, the rest at its end.
+        )
 
     def add(self, seq: Sequence, now_s: float) -> None:
         """Take a request. It reaches the scheduler after the front end's delay, and in its turn."""
@@ -78,8 +81,8 @@ class Replica:
     def gauges(self, now_s: float) -> tuple[int, int, float]:
         """Requests running, requests waiting and the share of the KV cache in use, without cutting the leap."""
         held = self.cache.usable - self.cache.free
-        if self.leap.steps > 1:
-            held += self.decoders.pages(self.leap.steps_until(now_s) - 1)
+        if self.leap.steps:
+            held += self.decoders.pages(self.leap.steps_until(now_s) - self._steps_taken)
         return len(self.running), self.waiting, held / self.cache.usable
 
     def begin_leap(self) -> None:
@@ -95,18 +98,15 @@ class Replica:
 
         only_decodes = not self.waiting and 0 < decoders.count == len(self.running)
         if only_decodes and (steps := decoders.steady_steps(self.cache.free)):
-            self._first_decodes = decoders.count
+            self._first_decodes, self._steps_taken = decoders.count, 0
             leap.first_s, leap.slope_s = decoders.series_s()
             leap.decode_s = leap.first_s + leap.slope_s
-            if pages := decoders.pages(1):
-                self.cache.allocate(pages)
-            decoders.step += 1
         else:
             steady = self._schedule(now_s)
             steps = 0
             if self.chunks or decoders.count or self._draining or self.victims:
                 self._run()
-                steps = 1
+                steps = self._steps_taken = 1
                 if steady and not self._draining:
                     steps += decoders.steady_steps(self.cache.free)
                     leap.decode_s, leap.slope_s = decoders.series_s()
@@ -122,9 +122,9 @@ class Replica:
         leap, decoders = self.leap, self.decoders
         if not leap.steps:
             return []
-        if leap.steps > 1:
-            self.cache.allocate(decoders.pages(leap.steps - 1))
-            decoders.step += leap.steps - 1
+        if steps := leap.steps - self._steps_taken:
+            self.cache.allocate(decoders.pages(steps))
+            decoders.step += steps
 
         finished, self._draining = self._draining, []
         later_decodes, unseen = decoders.count, 0

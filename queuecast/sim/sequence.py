@@ -1,12 +1,13 @@
 """A request inside an engine."""
 
-from msgspec import Struct
+from dataclasses import dataclass
 
 from queuecast.policies.job import Job
 from queuecast.sim.segments import Path, Run
 
 
-class Sequence(Struct, eq=False, gc=False):
+@dataclass(slots=True, eq=False)
+class Sequence:
     """A job with what only the simulator knows of it, and its progress in vLLM's terms."""
 
     job: Job

@@ -28,7 +28,9 @@ def watch_steps(patch, check):
             chunks = {seq: (seq.computed - tokens, tokens) for seq, tokens in replica.chunks}
             decoding = [seq for seq in replica.running if seq.decoding and seq not in chunks]
             check(
-                replica, [replica.decoders.step - 1 + seq.offset for seq in decoding], list(chunks.values())
+                replica,
+                [replica.decoders.step - replica._steps_taken + seq.offset for seq in decoding],
+                list(chunks.values()),
             )
 
     patch.setattr(Replica, "begin_leap", watched)

@@ -1,11 +1,8 @@
 """Earliest deadline first."""
 
-from dataclasses import dataclass
-
 from queuecast.policies.job import Job
 
 
-@dataclass(frozen=True, slots=True)
 class Deadline:
     """The request whose first token is due soonest goes first, and one without an SLO goes last.
 

@@ -1,11 +1,8 @@
 """Shortest job first."""
 
-from dataclasses import dataclass
-
 from queuecast.policies.job import Job
 
 
-@dataclass(frozen=True, slots=True)
 class Sjf:
     """The shortest predicted answer goes first.
 

@@ -1,12 +1,9 @@
 """The replica with the fewest requests."""
 
-from dataclasses import dataclass
-
 from queuecast.policies.job import Job
 from queuecast.policies.protocols import Loads
 
 
-@dataclass(frozen=True, slots=True)
 class LeastLoaded:
     """A replica that drew long requests is slow to return them, and so is sent fewer new ones."""
 
