@@ -112,6 +112,8 @@ def parse_vllm_args(line: str) -> VllmArgs:
     """Read a whole `vllm serve MODEL ...` line, or only its flags."""
     model, data_parallel = None, None
     fields: dict[str, object] = {}
+    if image := re.search(r"vllm-openai:v(\d+\.\d+\.\d+)", line):
+        fields["vllm_version"] = image[1]
     unmodelled = []
     for flag, value in _flags(_words(line)):
         if flag in ("model", "model-tag"):

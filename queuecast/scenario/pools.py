@@ -1,31 +1,16 @@
 """The pools of replicas that a scenario asks for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import inf
 
 import msgspec
 
 from queuecast.files.errors import InputError
-from queuecast.hardware.deployment import Deployment
 from queuecast.hardware.prices import Price
-from queuecast.policies.routing.placement import Target
-from queuecast.scenario.fleet import build_fleet
 from queuecast.scenario.load import overlay
-from queuecast.scenario.scenario import MAX_REPLICAS, FleetEntry, Role, Scenario
-
-
-@dataclass(frozen=True, slots=True)
-class Pool:
-    role: Role
-    deployment: Deployment
-    target: Target
-    price: Price | None
-    warnings: tuple[str, ...]
-
-    @property
-    def gpus(self) -> int:
-        return self.target.replicas * self.deployment.tp
+from queuecast.scenario.pool import Pool, build_pool
+from queuecast.scenario.scenario import MAX_REPLICAS, FleetEntry, Scenario
 
 
 def build_pools(scenario: Scenario) -> list[Pool]:
@@ -49,6 +34,7 @@ def build_pools(scenario: Scenario) -> list[Pool]:
             target=msgspec.structs.replace(
                 pool.target,
                 models=frozenset(names[pool.deployment.model.name] if len(names) > 1 else ()),
+                up_to_tokens=entry.up_to_tokens or inf,
                 weight=entry.weight or _bandwidth(pool) / slowest,
             ),
         )
@@ -96,19 +82,11 @@ def _build(scenario: Scenario, entry: FleetEntry) -> Pool:
     if any(each.preemptible for each in scenario.classes.values()):
         own = msgspec.structs.replace(own, scheduling_policy="priority")
     try:
-        fleet = build_fleet(own)
+        return build_pool(own, entry.role)
     except InputError as error:
         if entry in scenario.fleet:
             raise InputError(f"fleet[{scenario.fleet.index(entry)}]: {error}") from None
         raise error if entry.role == "colocated" else InputError(f"The {entry.role} pool: {error}") from None
-    engine = fleet.deployment.engine
-    target = Target(
-        replicas=fleet.replicas,
-        kv_tokens=engine.kv_tokens,
-        most_tokens=engine.most_tokens,
-        up_to_tokens=entry.up_to_tokens or inf,
-    )
-    return Pool(entry.role, fleet.deployment, target, fleet.price, fleet.warnings)
 
 
 def _bandwidth(pool: Pool) -> float:

@@ -5,7 +5,7 @@ from math import inf
 
 from queuecast.policies.protocols import Predictor
 from queuecast.scenario.checks import reads_metrics
-from queuecast.scenario.pools import Pool
+from queuecast.scenario.pool import Pool
 from queuecast.scenario.scenario import Scenario
 from queuecast.sched.rules import make_rules
 from queuecast.sim.link import Link

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from queuecast.scenario.pools import Pool
+from queuecast.scenario.pool import Pool
 from queuecast.scenario.scenario import Scenario
 from queuecast.sim.predictors import noisy_error
 from queuecast.sim.seeds import Intervals

@@ -11,7 +11,8 @@ from queuecast.hardware.settings import EngineSettings
 from queuecast.scenario.checks import idle_settings
 from queuecast.scenario.labels import label
 from queuecast.scenario.policies import make_queue, make_router
-from queuecast.scenario.pools import Pool, build_pools, cost_per_hour
+from queuecast.scenario.pool import Pool
+from queuecast.scenario.pools import build_pools, cost_per_hour
 from queuecast.scenario.scenario import DEFAULT_RATE, Scenario
 from queuecast.scenario.workload import Workloads
 from queuecast.sim import notes, seeds
@@ -21,7 +22,7 @@ from queuecast.sim.predictors import make_predictor, predictor_name
 from queuecast.sim.result import PoolUse, Result
 from queuecast.sim.setup import Outcome
 from queuecast.sim.summary import summarise
-from queuecast.sim.verdicts import FEW_CHOICES, queue_grows
+from queuecast.sim.verdicts import FEW_CHOICES, queue_grows, queue_is_bounded
 
 Progress = Callable[[int, int], None]
 """Told how many runs are done, and how many there are."""
@@ -70,7 +71,7 @@ def _run_seeds(
         )
         outcome = run_cluster(trace, setup)
         summaries.append(summarise(outcome, scenario, cost_per_hour(pools)))
-        grew += not scenario.clients and queue_grows(outcome.log)
+        grew += not scenario.clients and not queue_is_bounded(outcome.rejections) and queue_grows(outcome.log)
         choices += outcome.choices
 
     summary, intervals = seeds.pool(summaries)

@@ -1,5 +1,7 @@
 """What a run's figures would not say by themselves: that they depend on its length, or not on the policy."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from queuecast.traces.log import OK, RequestLog
@@ -7,6 +9,11 @@ from queuecast.traces.log import OK, RequestLog
 FEW_CHOICES = 0.01
 """With a choice for a smaller share of the requests than this, no ordering can move more than the far tail."""
 _READINGS = 60
+
+
+def queue_is_bounded(rejections: Mapping[str, int]) -> bool:
+    """Whether admission cut the queue short. An overload then shows as rejections."""
+    return any(rejections.get(reason) for reason in ("queue_full", "timeout", "shed"))
 
 
 def queue_grows(log: RequestLog) -> bool:

@@ -73,6 +73,20 @@ def requests_in(table: Table, layout: Layout) -> tuple[Trace, Statuses | None]:
         if any(prefixes):
             block_tokens = _block_tokens(table, layout, id_counts(prefixes), trace.input_tokens, notes)
             trace = replace(trace, prefixes=prefixes, block_tokens=block_tokens)
+    if (
+        trace.prefixes is None
+        and (column := table.find("cached_tokens"))
+        and column.numbers(blank=0).max() > 0
+    ):
+        notes.append(
+            f"{trace.name} had prefix hits but has no prefix hashes, so a replay has none and is too slow."
+        )
+    if trace.max_tokens is not None and (
+        over := ((trace.max_tokens > 0) & (trace.output_tokens > trace.max_tokens)).sum()
+    ):
+        notes.append(
+            f"{over:,} of {len(trace):,} answers are longer than their max_tokens; they are kept whole."
+        )
     return trace.noting(*notes), status
 
 

@@ -88,8 +88,8 @@ def read_weka(name: str, tables: Iterable[Table]) -> Trace:
         raise InputError(f"{name} has no requests.")
     if len(sessions) > 1:
         notes.append(
-            f"Each of the {len(sessions):,} conversations keeps its own clock, so they start together. "
-            "Give --rate to spread their requests."
+            f"Each of the {len(sessions):,} conversations keeps its own clock, so as recorded they all "
+            "start together; --rate spreads their requests."
         )
     arrival_s = np.array([request.arrival_s for request in requests])
     return Trace(

@@ -32,3 +32,16 @@ def test_the_table_names_each_run_and_each_gets_a_log(cli, tmp_path):
 
 def test_a_bad_value_anywhere_in_a_list_stops_the_sweep_before_it_starts(cli):
     assert "Did you mean aging" in cli("compare", "--requests", 10**7, "--policy", "fcfs,agign", fails=True)
+
+
+def test_a_setting_that_no_run_uses_is_named(cli):
+    assert "burstiness has no effect" in cli("compare", "--requests", 9, "--burstiness", "1,4")
+    assert "no effect" not in cli("compare", "--requests", 9, "--aging-tokens-per-s", 9)
+
+
+def test_runs_that_rejected_different_requests_are_not_compared_without_a_word(cli):
+    assert "not for the same requests" in cli("compare", "--requests", 50, "--max-model-len", "9000,900")
+
+
+def test_a_number_with_a_thousands_comma_is_not_taken_for_a_list(cli):
+    assert "Write 555968" in cli("compare", "--kv-tokens", "555,968", fails=True)

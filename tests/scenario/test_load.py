@@ -55,3 +55,48 @@ def test_a_gpu_and_a_node_price_of_ones_own(saved):
 def test_a_faulty_file_is_named_with_the_cause(saved, text, message):
     with pytest.raises(InputError, match=message):
         simulate(saved(text))
+
+
+def test_what_was_known_of_one_gpu_does_not_carry_over_to_another(saved):
+    path = saved('gpu = "L4"\nprice = 0.4\nkv_tokens = 20000')
+    same, other = (load_scenario(path, {"gpu": gpu}) for gpu in ("l4", "H100"))
+    assert (same.price, same.kv_tokens, other.price, other.kv_tokens) == (0.4, 20000, None, None)
+    assert load_scenario(path, {"kv_blocks": 50}).kv_tokens is None
+
+
+def test_a_setting_overrides_the_pools_of_a_fleet(saved):
+    path = saved('[[fleet]]\nrole = "prefill"\ngpu = "L4"\n[[fleet]]\nrole = "decode"\nreplicas = 2')
+    pools = simulate(path, requests=5, gpu="H100", decode_replicas=3).fleet
+    assert [(pool.role, pool.gpu, pool.replicas) for pool in pools] == [
+        ("prefill", "H100", 1),
+        ("decode", "H100", 3),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("decode_replicas = 2", "set prefill_replicas"),
+        ("prefill_replicas = 2\ndecode_replicas = 0", "set decode_replicas"),
+        ('[[fleet]]\nrole = "decode"', 'no pool for it with role = "prefill"'),
+        ('[[fleet]]\nrole = "decode"\nkv_dtype = "fp8"\n[[fleet]]\nrole = "prefill"', "kv_dtype differs"),
+        ("prefill_replicas = 1\ndecode_replicas = 1\nlink_gb_per_s = 0", "link_gb_per_s is 0"),
+        ('[[fleet]]\n[[fleet]]\ngpu = "H10O"', r"fleet\[1\].*Did you mean H100"),
+        (
+            "[tenants.a]\nshare = 0\n[tenants.b]\nshare = 0",
+            "tenants.a.share, tenants.b.share: the shares sum to zero",
+        ),
+        ("[classes.a]\nshare = 1\n[classes.b]", "classes.b.share is missing"),
+        ("[tenants.a]\nweight = 0", "weight"),
+        ('[tenants.a]\nclass = "glod"\n[classes.gold]', "Did you mean gold"),
+        ("max_queued = 5", "max_queued .* needs max_in_flight"),
+        ('max_in_flight = "atuo"', "max_in_flight"),
+        ('policy = "deadline"', "slo_ttft_ms"),
+        ('policy = "fair"\nwithin = "fair"', "within"),
+        ('policy = "fair"\nwithin = "sfj"', "Did you mean sjf"),
+        ('gpu = "H100"\n[[fleet]]\n[[fleet]]\nmodel = "Qwen/Qwen2.5-14B"', "model_shares"),
+    ],
+)
+def test_a_cluster_that_cannot_work_is_refused_by_the_field(saved, text, message):
+    with pytest.raises(InputError, match=message):
+        simulate(saved(text))

@@ -12,6 +12,14 @@ class Backwards:
     def key(self, job):
         return self.sign * job.arrival_s
 
+class Forgetful:
+    def key(self, job):
+        job.arrival_s
+
+class Broken:
+    def key(self, job):
+        return job.output_tokens
+
 class Keyless:
     pass
 """
@@ -49,6 +57,8 @@ def test_it_loads_by_entry_point(tmp_path, monkeypatch):
     [
         ("own_ordre:Backwards", {}, "No module named 'own_ordre'"),
         ("own_order:Backward", {}, "Did you mean Backwards"),
+        ("own_order:Forgetful", {}, "returned None"),
+        ("own_order:Broken", {}, "no attribute 'output_tokens'"),
         ("own_order:Keyless", {}, "no method key"),
         ("own_order:Backwards", {"sing": 1}, "policy_options"),
     ],

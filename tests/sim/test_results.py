@@ -65,3 +65,10 @@ def test_with_endless_kv_the_mooncake_trace_hits_nearly_all_that_it_could(shared
     ]
     result = simulate(trace=folder / "mooncake_conversation.jsonl", gpu="B200", kv_tokens=10**9)
     assert ideal - 0.002 < result.summary.prefix_hit_ratio <= ideal
+
+
+@pytest.mark.parametrize("policy", ["fcfs", "sjf"])
+def test_sjf_does_not_hide_a_slight_overload(policy):
+    capacity_rps = simulate(requests=10_000, rate=1000).summary.requests_per_s
+    assert simulate(requests=10_000, rate=1.06 * capacity_rps, policy=policy).queue_grows
+    assert not simulate(requests=10_000, rate=0.9 * capacity_rps, policy=policy).queue_grows

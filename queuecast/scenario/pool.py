@@ -1,0 +1,85 @@
+"""One pool of like replicas, from a scenario's settings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from queuecast.files.errors import InputError
+from queuecast.hardware.deployment import Deployment, deploy
+from queuecast.hardware.gpus import find_gpu
+from queuecast.hardware.models import load_model
+from queuecast.hardware.prices import Price, find_price
+from queuecast.hardware.profile_defaults import as_measured
+from queuecast.hardware.profile_file import load_profile
+from queuecast.hardware.settings import EngineSettings
+from queuecast.hardware.vllm_args import VllmArgs, parse_vllm_args
+from queuecast.policies.routing.placement import Target
+from queuecast.scenario.scenario import DEFAULT_GPU, DEFAULT_MODEL, Role, Scenario
+
+_MORE_GPUS = ("--pipeline-parallel-size", "--prefill-context-parallel-size")
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    role: Role
+    deployment: Deployment
+    target: Target
+    price: Price | None
+    warnings: tuple[str, ...]
+
+    @property
+    def gpus(self) -> int:
+        return self.target.replicas * self.deployment.tp
+
+
+def build_pool(scenario: Scenario, role: Role) -> Pool:
+    """A setting of its own wins over the same one in `vllm_args`."""
+    line = parse_vllm_args(scenario.vllm_args)
+    for flag in set(_MORE_GPUS) & set(line.unmodelled):
+        raise InputError(
+            f"vllm_args: {flag} is not modelled, so the GPUs would be miscounted. Use --tp for them."
+        )
+    own = {
+        name: value
+        for name in EngineSettings.__struct_fields__
+        if (value := getattr(scenario, name)) is not None
+    }
+
+    profile = None if scenario.profile is None else load_profile(scenario.profile)
+    gpus = scenario.gpus | (profile.devices if profile else {})
+    for name in scenario.prices:
+        find_gpu(name, gpus)  # A misspelt name must not leave the shipped price in force.
+    settings = msgspec.structs.replace(line.settings, **own)
+    model, named_gpu, settings = as_measured(profile, scenario.model or line.model, scenario.gpu, settings)
+    model = model or load_model(DEFAULT_MODEL)
+    gpu_name, gpu = find_gpu(named_gpu or DEFAULT_GPU, gpus)
+    try:
+        deployment = deploy(model, gpu_name, gpu, settings, profile)
+    except InputError as error:
+        raise InputError(" ".join([str(error), *_unmodelled(line)])) from None
+
+    engine = deployment.engine
+    replicas = (scenario.replicas or 1) * (line.data_parallel or 1)
+    return Pool(
+        role,
+        deployment,
+        Target(replicas=replicas, kv_tokens=engine.kv_tokens, most_tokens=engine.most_tokens),
+        find_price(gpu_name, scenario.prices) if scenario.price is None else Price(scenario.price),
+        (*deployment.warnings, *_unmodelled(line), *_warnings(scenario, line, deployment)),
+    )
+
+
+def _unmodelled(line: VllmArgs) -> Iterator[str]:
+    if line.unmodelled:
+        yield f"These flags of vLLM are not modelled: {', '.join(line.unmodelled)}."
+
+
+def _warnings(scenario: Scenario, line: VllmArgs, deployment: Deployment) -> Iterator[str]:
+    for name, theirs in (("model", line.model), *msgspec.structs.asdict(line.settings).items()):
+        if theirs is not None and getattr(scenario, name) not in (None, theirs):
+            yield f"{name} is {getattr(scenario, name)}, in place of the {theirs} in vllm_args."
+    if (line.data_parallel or 1) > 1:
+        yield f"Each of the {line.data_parallel} data-parallel ranks is simulated as a replica of its own."
+    if deployment.engine.prefix_cache and not deployment.engine.full_groups:
+        yield f"Every layer of {deployment.model.name} has a sliding window; prefix hits are not modelled for that."

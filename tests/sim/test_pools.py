@@ -1,0 +1,93 @@
+"""Prefill and decode pools, worked out by hand: a step takes 10 ms, and a token's KV is 1,000 bytes."""
+
+import pytest
+from pytest import approx
+
+from queuecast import compare, simulate
+from queuecast.sim.cluster import run_cluster
+from queuecast.sim.link import Link
+from queuecast.sim.setup import Servers
+from tests.sim.factories import PlainTiming, make_engine, make_setup, make_trace, pack
+
+
+def serve(*rows, link, replicas=(1, 1), prefill=None, decode=None, **columns):
+    pools = [
+        Servers.plain(
+            make_engine(**engine or {}), PlainTiming(), count, role, lambda start, end: 1000 * (end - start)
+        )
+        for engine, count, role in zip((prefill, decode), replicas, ("prefill", "decode"), strict=True)
+    ]
+    return run_cluster(make_trace(*rows, **columns), make_setup(pools=pools, link=link))
+
+
+def test_a_transfer_takes_bytes_over_bandwidth_and_the_latency():
+    outcome = serve((0, 2000, 11), link=Link(bytes_per_s=4e6, latency_s=0.003))
+    assert outcome.transfers_s == approx([0.503])
+    assert (outcome.log.ttft_s[0], outcome.log.e2e_s[0]) == approx((0.01 + 0.503 + 0.01, 0.623))
+
+
+def test_llama_8b_moves_128_kib_a_token():
+    settings = {"prefill_replicas": 1, "decode_replicas": 1, "link_gb_per_s": 10, "link_latency_ms": 0}
+    result = simulate(**settings, requests=1, synthetic={"input_tokens": 5000})
+    assert result.summary.transfer_ms.mean == approx(5000 * 32 * 8 * 128 * 2 * 2 / 10e9 * 1e3)
+    assert result.basis != "calibrated"
+    assert "not calibrated" in result.trust
+
+
+@pytest.mark.parametrize(
+    ("replicas", "fabric", "transfers_s"),
+    [((1, 2), 1e12, [1, 2]), ((2, 1), 1e12, [1, 2]), ((2, 2), 1e12, [1, 1]), ((2, 2), 1e6, [1, 2])],
+)
+def test_transfers_contend_for_a_port_and_for_the_fabric(replicas, fabric, transfers_s):
+    outcome = serve((0, 1000, 1), (0, 1000, 1), link=Link(1e6, 0, fabric), replicas=replicas)
+    assert outcome.transfers_s == approx(transfers_s)
+
+
+@pytest.mark.parametrize("side", ["prefill", "decode"])
+def test_memory_is_held_on_both_sides_until_the_kv_has_landed(side):
+    rows, link = ((0, 1000, 1), (0, 1000, 1)), Link(1e6)
+    assert serve(*rows, link=link).log.ttft_s == approx([1.02, 2.02])
+    outcome = serve(*rows, link=link, **{side: {"kv_blocks": 70}})
+    # Room for one prompt: the second is not prefilled, or not pulled, until the first has moved on.
+    assert outcome.transfers_s == approx([1, 1])
+    assert outcome.log.ttft_s == approx([1.02, 2.03])
+    assert outcome.log.queue_s[1] == approx(1.01 if side == "prefill" else 0)
+
+
+def test_what_the_decode_replica_has_cached_is_not_sent_again():
+    outcome = serve((0, 1000, 1), (5, 1000, 1), link=Link(1e6), prefixes=[pack(1), pack(1)], block_tokens=800)
+    assert outcome.transfers_s == approx([1, 0.2])
+
+
+def test_a_prefill_pool_spares_the_answers_the_stalls_of_long_prompts():
+    traffic = {"gpu": "H100", "requests": 300, "rate": 4, "synthetic": {"input_tokens": 8000}}
+    together = simulate(**traffic, replicas=2).summary
+    apart = simulate(**traffic, prefill_replicas=1, decode_replicas=1).summary
+    assert apart.itl_ms.max < together.itl_ms.max / 4
+    assert apart.cost_per_hour == together.cost_per_hour
+
+
+def test_a_mixed_fleet_sends_each_size_to_its_pool_and_costs_the_sum():
+    fleet = [{"gpu": "L4", "replicas": 2, "up_to_tokens": 500, "price": 1}, {"gpu": "H100", "price": 5}]
+    result = simulate(fleet=fleet, requests=300, predictor="oracle")
+    log = result.requests
+    assert ((log.replica < 2) == (log.input_tokens + log.output_tokens <= 500)).all()
+    assert result.summary.cost_per_hour == 7
+    assert sum(pool.completed for pool in result.fleet) == 300
+
+
+def test_each_model_is_served_by_its_own_pool():
+    result = simulate("examples/scenarios/two-models.toml", requests=400)
+    assert [pool.completed for pool in result.fleet] == [
+        result.summary.models[name].requests for name in ("Llama-3.1-8B-Instruct", "Llama-3.1-70B-Instruct")
+    ]
+    assert result.fleet[0].completed == approx(300, abs=25)
+
+
+def test_the_prefix_router_hits_within_two_points_of_the_ideal_on_mooncake(shared):
+    trace = shared / "data/traces/mooncake_conversation.jsonl"
+    spread, by_prefix = compare(
+        trace=trace, gpu="H100", replicas=8, kv_tokens=10**9, router=["round-robin", "prefix"]
+    )
+    assert by_prefix.summary.prefix_hit_ratio == approx(0.373624, abs=0.02)
+    assert spread.summary.prefix_hit_ratio < 0.2
