@@ -1,7 +1,7 @@
 """What each kind of policy has to offer."""
 
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from queuecast.policies.job import Job
 
@@ -22,6 +22,15 @@ class Predictor(Protocol):
 
     def observe(self, job: Job, output_tokens: int) -> None:
         """Told of each answer that has ended."""
+
+
+class Reading(NamedTuple):
+    """One scrape of a replica's metrics."""
+
+    running: int
+    waiting: int
+    in_flight: int
+    """The dispatcher's own count when the scrape was taken."""
 
 
 @dataclass(slots=True, eq=False)

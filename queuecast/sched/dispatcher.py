@@ -10,7 +10,7 @@ from queuecast.policies.admission.auto_limit import AutoLimit
 from queuecast.policies.admission.gate import Reason, Refusal
 from queuecast.policies.job import Job
 from queuecast.policies.ordering.queues import Queue
-from queuecast.policies.protocols import Loads, Router
+from queuecast.policies.protocols import Loads, Reading, Router
 from queuecast.policies.routing.placement import Target, place
 from queuecast.sched.rules import Rules
 
@@ -110,11 +110,11 @@ class Dispatcher:
             self._auto[replica].started(job, ttft_s)
             self._refill(replica, now_s)
 
-    def scraped(self, replica: int, waiting: int, in_flight: int, now_s: float) -> None:
-        """A replica's metrics have come: its queue, with `in_flight` as it was when they were asked for."""
-        self._waiting[replica] = waiting
+    def scraped(self, replica: int, reading: Reading, now_s: float) -> None:
+        """A replica's metrics have come."""
+        self._waiting[replica] = reading.waiting
         if self._auto:
-            self._auto[replica].scraped(waiting, in_flight)
+            self._auto[replica].scraped(reading)
             self._refill(replica, now_s)
 
     def release(self, job: Job, replica: int, now_s: float) -> None:

@@ -9,6 +9,7 @@ from simpy import Environment
 
 from queuecast.policies.admission.gate import Refusal
 from queuecast.policies.job import Job
+from queuecast.policies.protocols import Reading
 from queuecast.sched.dispatcher import Dispatcher
 from queuecast.sched.rules import Rules, arrival_order
 from queuecast.sim.clients import Clients
@@ -53,7 +54,7 @@ class _Cluster:
         self._most_tokens = max(pool.target.most_tokens for pool in setup.pools if pool.role != "prefill")
         self._scraper = None
         if setup.metrics_age_s is not None:
-            self._scraper = Scraper(self._clock, self._dispatcher, self._waiting, setup.metrics_age_s)
+            self._scraper = Scraper(self._clock, self._dispatcher, self._readings, setup.metrics_age_s)
         if decode:
             assert setup.link is not None
             self._handover = Handover(self._clock, setup.link, self._dispatcher.release)
@@ -187,14 +188,20 @@ class _Cluster:
         if self._clients.closed:
             self._clients.ask(now_s)
 
-    def _waiting(self) -> list[int]:
-        """What waits at the decode replicas counts against the prefill replicas, which are all that can be held."""
-        waiting = [server.replica.waiting for server in self._servers]
-        if downstream := sum(waiting[self._entries :]):
-            prefills = [i for i in range(self._entries) if self._pool_of[i].role == "prefill"]
-            for i in prefills:
-                waiting[i] += round(downstream / len(prefills))
-        return waiting[: self._entries]
+    def _readings(self) -> list[Reading]:
+        """What waits at the decode replicas counts against the prefill replicas: only those can be held back."""
+        downstream = sum(server.replica.waiting for server in self._servers[self._entries :])
+        prefills = sum(pool.target.replicas for pool in self._setup.pools if pool.role == "prefill")
+        return [
+            Reading(
+                len(server.replica.running),
+                server.replica.waiting + (round(downstream / prefills) if pool.role == "prefill" else 0),
+                in_flight,
+            )
+            for server, pool, in_flight in zip(
+                self._servers, self._pool_of, self._dispatcher.in_flight, strict=False
+            )
+        ]
 
     def _gauges(self, now_s: float) -> tuple[int, int, float]:
         running, waiting, kv_usage = zip(*(each.replica.gauges(now_s) for each in self._servers), strict=True)

@@ -10,14 +10,12 @@ def fairness(log: RequestLog, tenant: Ints, weights: Floats) -> tuple[float | No
     """Jain's index of tokens served against tokens due, and each tenant's share of those served.
 
     In the end everyone is served, so only the time in which they compete counts: until the last arrival or, if
-    that is later, until the first tenant has nothing left waiting. A tenant is due its weighted max-min share:
+    that is later, until a quarter of the requests have started. A tenant is due its weighted max-min share:
     one that asks for little is due only what it asks for.
     """
     tokens = log.input_tokens + log.output_tokens
     start_s = np.where(log.status == OK, log.arrival_s + log.queue_s, -np.inf)
-    last_start_s = np.full(len(weights), -np.inf)
-    np.maximum.at(last_start_s, tenant, start_s)
-    until_s = max(log.arrival_s[-1], last_start_s.min())
+    until_s = max(log.arrival_s[-1], np.sort(start_s)[len(start_s) // 4])
     served = np.bincount(tenant, tokens * ((log.status == OK) & (start_s <= until_s)), len(weights))
     if not served.any():
         return None, np.zeros(len(weights))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from simpy import Environment, Event
 
+from queuecast.policies.protocols import Reading
 from queuecast.sched.dispatcher import Dispatcher
 from queuecast.sim.clock import Alarm
 
@@ -16,14 +17,14 @@ class Scraper:
     """
 
     def __init__(
-        self, clock: Environment, dispatcher: Dispatcher, read_waiting: Callable[[], list[int]], age_s: float
+        self, clock: Environment, dispatcher: Dispatcher, read: Callable[[], list[Reading]], age_s: float
     ) -> None:
         self._clock = clock
         self._dispatcher = dispatcher
-        self._read_waiting = read_waiting
+        self._read = read
         self._interval_s = age_s / 2
         self._alarm = Alarm(clock, _RANK, self._scrape)
-        self._on_the_way: list[tuple[int, int]] = []
+        self._on_the_way: list[Reading] = []
         self._tick: int | None = None
 
     def resume(self, now_s: float) -> None:
@@ -34,9 +35,9 @@ class Scraper:
     def _scrape(self, _: Event) -> None:
         assert self._tick is not None
         dispatcher, arrived = self._dispatcher, self._on_the_way
-        self._on_the_way = list(zip(self._read_waiting(), dispatcher.in_flight, strict=True))
-        for replica, (waiting, in_flight) in enumerate(arrived):
-            dispatcher.scraped(replica, waiting, in_flight, self._clock.now)
+        self._on_the_way = self._read()
+        for replica, reading in enumerate(arrived):
+            dispatcher.scraped(replica, reading, self._clock.now)
         if any(dispatcher.in_flight) or any(map(any, arrived)):
             self._tick += 1
             self._alarm.set(self._tick * self._interval_s)

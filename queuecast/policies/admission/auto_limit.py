@@ -3,12 +3,13 @@
 from math import inf
 
 from queuecast.policies.job import Job
+from queuecast.policies.protocols import Reading
 
 _LEAST_WINDOW = 3.0
 """One prompt on the GPU, one in the batch that async scheduling has lined up behind it, and one to pick next."""
 _SHORT_QUEUE = 1
-_UNHINDERED_STEPS = 4.0
-"""A first token that took no longer than so many steps did not wait: async, the least is between two and three."""
+_UNHINDERED_STEPS = 3.0
+"""A first token within so many steps of the quickest ever seen did not wait in a queue."""
 _STEP_MEAN = 0.1
 
 
@@ -16,10 +17,10 @@ class AutoLimit:
     """One replica's limit. How many requests an engine can run moves with their KV use, so that is left free.
     What is limited is how many it has been sent and not yet started: the window.
 
-    A stream's first token shows that it has started. For other requests there are only the metrics: what waited
-    at the last scrape, plus what was sent since, less what came back. The window widens while the engine's
-    queue is empty though requests are held back, and narrows when that queue is long. Without metrics, the time
-    to a first token stands in for the queue's length.
+    A stream's first token shows that it has started. For other requests there are only the metrics: what ran at
+    the last scrape, against what is in flight now. The window widens while requests are held back though the
+    engine's queue is empty, and narrows when that queue is long. Without metrics, the time to a first token
+    stands in for the queue's length.
     """
 
     def __init__(self) -> None:
@@ -30,6 +31,8 @@ class AutoLimit:
         self._started_at_scrape: float = inf
         self._held_back = False
         self._step_s = 0.0
+        self._best_ttft_s = inf
+        self._reading: Reading | None = None
 
     def has_room(self) -> bool:
         silent = len(self._silent)
@@ -49,11 +52,12 @@ class AutoLimit:
 
     def started(self, job: Job, ttft_s: float) -> None:
         self._silent.discard(job)
-        if self._started_at_scrape == inf:
-            if self._step_s and ttft_s > _UNHINDERED_STEPS * self._step_s:
-                self.window = max(_LEAST_WINDOW, self.window - 0.5)
-            elif self._held_back and self._step_s:
-                self.window += 1
+        self._best_ttft_s = min(self._best_ttft_s, ttft_s)
+        if ttft_s > self._best_ttft_s + _UNHINDERED_STEPS * (self._step_s or self._best_ttft_s):
+            if self._reading is None:
+                self._narrow(0.5)
+        elif self._held_back and not (self._reading and self._reading.waiting):
+            self.window += 1
             self._held_back = False
 
     def returned(self, job: Job) -> None:
@@ -65,11 +69,22 @@ class AutoLimit:
         """An answer's time per token, which is the time of a step."""
         self._step_s += (tpot_s - self._step_s) * (_STEP_MEAN if self._step_s else 1)
 
-    def scraped(self, waiting: int, in_flight: int) -> None:
-        """The engine's queue, and our requests in flight, as they were when the scrape was taken."""
-        self._started_at_scrape = in_flight - waiting
-        if waiting > _SHORT_QUEUE:
-            self.window = max(_LEAST_WINDOW, self.window - (waiting - _SHORT_QUEUE) / 2)
-        elif not waiting and self._held_back:
+    def scraped(self, reading: Reading) -> None:
+        before, self._reading = self._reading, reading
+        # The gauges count every client's requests, and none that came during the step that is running.
+        self._started_at_scrape = min(reading.running, reading.in_flight - reading.waiting)
+        if reading.waiting > _SHORT_QUEUE:
+            self._narrow((reading.waiting - _SHORT_QUEUE) / 2)
+        elif (
+            not reading.waiting
+            and self._held_back
+            and self._unseen
+            and before
+            and before.running != reading.running
+        ):
             self.window *= 1.5
+            self._held_back = False
+
+    def _narrow(self, by: float) -> None:
+        self.window = max(_LEAST_WINDOW, self.window - by)
         self._held_back = False
