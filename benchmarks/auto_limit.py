@@ -1,6 +1,7 @@
 """What `--max-in-flight auto` keeps of the throughput of no limit, and of what SJF gains inside the engine.
 
 The figures are simulated, so they do not depend on the machine. Exits with 1 if a target is missed.
+With --no-streaming or --no-backend-metrics, the sidecar has to do without that signal.
 """
 
 import sys
@@ -55,8 +56,9 @@ def main() -> int:
             kept, in_engine, in_sidecar = figures = measure(case, load, **sidecar)
             missed |= not meets(*figures)
             print(
-                f"{case['trace']} on {case['replicas']} × {case['gpu']}, {name}: {kept:.1%} of the throughput; SJF cuts "
-                f"the mean by {in_engine:.1%} in the engine, {in_sidecar:.1%} in the sidecar ({verdict(meets(*figures))})"
+                f"{case['trace']} on {case['replicas']} × {case['gpu']}, {name}: {kept:.1%} of the throughput; "
+                f"SJF cuts the mean by {in_engine:.1%} in the engine, {in_sidecar:.1%} in the sidecar "
+                f"({verdict(meets(*figures))})"
             )
     return missed
 

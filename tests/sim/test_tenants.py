@@ -6,10 +6,8 @@ from pytest import approx
 
 from queuecast import compare, simulate
 
-BOTH_QUEUES = pytest.mark.parametrize("limit", [None, "auto"])
 
-
-@BOTH_QUEUES
+@pytest.mark.parametrize("limit", [None, "auto"])
 @pytest.mark.parametrize(("within", "predictor"), [("fcfs", "history"), ("sjf", "noisy")])
 def test_backlogged_tenants_get_their_weights_shares_of_tokens(limit, within, predictor):
     tenants = {"a": {"weight": 5}, "b": {"weight": 3}, "c": {"weight": 2}}
@@ -36,19 +34,19 @@ def test_the_fairness_index_sees_a_flood_and_does_not_blame_a_modest_tenant():
     assert fair.summary.tenants["modest"].longest_wait_s < fcfs.summary.tenants["modest"].longest_wait_s / 10
 
 
-@BOTH_QUEUES
+@pytest.mark.parametrize("limit", [None, 8])
 def test_nobody_overtakes_a_request_that_has_waited_out_the_bound(limit):
     def overtakes(log):
         """Pairs in which the later arrival started first, though the earlier had by then waited 20 s."""
         start_s = log.arrival_s + log.queue_s
-        sent_ahead_s = (
-            8 if limit else 0
-        )  # What a sidecar has already let through may wait this long in the engine.
+        sent_ahead_s = 3 if limit else 0  # What a sidecar has let through may wait for a long prefill.
         earlier, later = np.triu_indices(len(log), 1)
         overdue = start_s[later] > log.arrival_s[earlier] + 20 + sent_ahead_s
         return int((overdue & (start_s[later] < start_s[earlier])).sum())
 
-    free, bounded = compare(requests=1200, rate=2.3, policy="sjf", max_wait_s=[None, 20], max_in_flight=limit)
+    free, bounded = compare(
+        requests=1200, rate=0.85, max_seqs=8, policy="sjf", max_wait_s=[None, 20], max_in_flight=limit
+    )
     assert overtakes(free.requests) > 1000
     assert overtakes(bounded.requests) == 0
     assert bounded.summary.longest_wait_s < free.summary.longest_wait_s
