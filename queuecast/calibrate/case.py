@@ -26,6 +26,10 @@ class Case:
         settings = self.settings
         return bool(settings.kv_tokens or settings.kv_blocks or settings.kv_cache_bytes)
 
+    @property
+    def has_pools(self) -> bool:
+        return bool(self.run.facts.prefill_replicas)
+
     def deploy(self, profile: Profile) -> Deployment:
         return deploy(self.model, self.gpu_name, self.gpu, self.settings, profile)
 

@@ -5,6 +5,7 @@ import numpy as np
 from queuecast.calibrate.case import Case
 from queuecast.calibrate.observations import thirds
 from queuecast.calibrate.point import Point
+from queuecast.calibrate.pools import pools_of
 from queuecast.calibrate.replay import FULL, Effort, replay
 from queuecast.hardware.profile import Profile, Where
 from queuecast.traces.runs.figures import Sample, summarise
@@ -15,7 +16,8 @@ def predict(
 ) -> Point:
     """For the whole run, or for the requests that arrived in one third of it."""
     run, deployment = case.run, case.deploy(profile)
-    replayed = replay(case, deployment.engine, deployment.timing, effort, requests)
+    pools = pools_of(case, profile) if case.has_pools else None
+    replayed = replay(case, deployment.engine, deployment.timing, effort, requests, pools)
     name, predicted, measured = run.id, replayed.figures, run.measured
     if part is not None and run.log is not None:
         weights = thirds(run)[part].astype(np.float64)
@@ -27,8 +29,8 @@ def predict(
         id=name,
         predicted=predicted,
         measured=measured,
-        basis=deployment.basis,
-        deployment=label(case.where(profile)),
+        basis="transferred" if pools and deployment.basis == "calibrated" else deployment.basis,
+        deployment=label(case.where(profile)) + (", in pools" if pools else ""),
         regime=run.facts.regime,
         timed_whole=run.window_s is None and part is None,
     )

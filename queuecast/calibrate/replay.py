@@ -50,8 +50,18 @@ class Replayed:
     """In each sample."""
 
 
-def replay(case: Case, engine: Engine, timing: Timing, effort: Effort = FULL, requests: int = 0) -> Replayed:
-    """`requests` is a length that an earlier replay settled on, which spares finding it again."""
+def replay(
+    case: Case,
+    engine: Engine,
+    timing: Timing,
+    effort: Effort = FULL,
+    requests: int = 0,
+    pools: Setup | None = None,
+) -> Replayed:
+    """`requests` is a length that an earlier replay settled on, which spares finding it again.
+
+    `pools` is the cluster, where it is more than replicas of one engine.
+    """
     run, facts = case.run, case.run.facts
     clients = facts.concurrency if facts.arrival == "closed" else None
     each_most = ceil(run.most_in_flight / case.replicas) if run.most_in_flight and not clients else None
@@ -60,8 +70,10 @@ def replay(case: Case, engine: Engine, timing: Timing, effort: Effort = FULL, re
         trace = replace(trace, input_tokens=trace.input_tokens + case.template_tokens)
         if trace.max_tokens is None:  # Benchmarks force the length, so there is no stop token to wait for.
             trace = replace(trace, max_tokens=trace.output_tokens)
-        setup = Setup([Servers.plain(engine, timing, case.replicas)], Rules(max_in_flight=each_most), clients)
-        outcome = run_cluster(trace, setup)
+        cluster = pools or Setup(
+            [Servers.plain(engine, timing, case.replicas)], Rules(max_in_flight=each_most)
+        )
+        outcome = run_cluster(trace, replace(cluster, clients=clients))
         if rejected := int((outcome.log.status != OK).sum()):
             raise InputError(
                 f"{run.place}: {rejected:,} requests are longer than the {engine.most_tokens:,} tokens that the "

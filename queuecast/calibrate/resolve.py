@@ -8,6 +8,7 @@ import msgspec
 
 from queuecast.calibrate.case import Case
 from queuecast.calibrate.device import UNNAMED, stand_in
+from queuecast.calibrate.pools import NOTE
 from queuecast.calibrate.server import Server, read_cache_settings
 from queuecast.files.documents import convert
 from queuecast.files.errors import InputError
@@ -38,8 +39,13 @@ class Resolved:
     """Stand-ins for hardware that has no datasheet."""
 
 
-def resolve(runs: list[Run], server: Server, profile: Profile, *, invent_devices: bool = False) -> Resolved:
-    """`profile` is the user's own, whose server is taken to be the runs' too; or else an empty one."""
+def resolve(
+    runs: list[Run], server: Server, profile: Profile, *, invent_devices: bool = False, pools: bool = False
+) -> Resolved:
+    """`profile` is the user's own, whose server is taken to be the runs' too; or else an empty one.
+
+    Without `pools`, runs with prefill and decode on separate replicas are skipped.
+    """
     line = parse_vllm_args(server.vllm_args or "")
     flags = overlay(
         read_cache_settings(server.metrics) if server.metrics else EngineSettings(), line.settings
@@ -50,7 +56,7 @@ def resolve(runs: list[Run], server: Server, profile: Profile, *, invent_devices
     if line.unmodelled:
         resolved.notes.append(f"These flags of vLLM are not modelled: {', '.join(line.unmodelled)}.")
     for run in runs:
-        if reason := _out_of_scope(run.facts):
+        if reason := _out_of_scope(run.facts, pools):
             resolved.skipped.append(Skipped(run.id, reason))
             continue
         model = models.of(run, resolved.notes)
@@ -83,9 +89,15 @@ def resolve(runs: list[Run], server: Server, profile: Profile, *, invent_devices
     return resolved
 
 
-def _out_of_scope(facts: Facts) -> str | None:
-    if facts.prefill_replicas or facts.decode_replicas:
-        return "Runs with prefill and decode on separate replicas are not replayed."
+def _out_of_scope(facts: Facts, pools: bool) -> str | None:
+    if bool(facts.prefill_replicas) != bool(facts.decode_replicas):
+        return "A run with separate replicas needs both prefill_replicas and decode_replicas."
+    if facts.prefill_replicas:
+        return (
+            None
+            if pools
+            else "Runs with prefill and decode on separate replicas can be validated, but not fitted."
+        )
     if (facts.engine or "vllm").lower() != "vllm":
         return f"The engine is {facts.engine}, and only vLLM's scheduler is simulated."
     return None
@@ -96,8 +108,11 @@ def _stated_settings(run: Run) -> EngineSettings:
         name: getattr(run.facts, _FACT_NAMES.get(name, name), None)
         for name in EngineSettings.__struct_fields__
     }
+    stated["tp"] = stated["tp"] or run.facts.decode_tp
     if stated["kv_blocks"] and stated["block_size"]:
         stated["kv_tokens"] = None  # Blocks are exact, also for a model with sliding windows.
+    if (run.facts.engine or "vllm").lower() != "vllm":
+        stated["vllm_version"] = f"{LATEST[0]}.{LATEST[1]}"  # The run's is that of another engine.
     return convert(stated, EngineSettings, run.place)
 
 
@@ -123,6 +138,8 @@ def _sharing_experts(case: Case) -> Case:
 def _notes(cases: list[Case]) -> Iterator[str]:
     for case in cases:
         yield from (*case.run.notes, *case.run.assumed)
+    if any(case.has_pools for case in cases):
+        yield NOTE
     if any(case.settings.vllm_version is None for case in cases):
         yield (
             f"Runs that name no release are taken to be of vLLM {LATEST[0]}.{LATEST[1]}. Give --vllm-version "

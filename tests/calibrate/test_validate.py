@@ -1,11 +1,12 @@
 import json
 
 import msgspec
+import numpy as np
 import pytest
 from pytest import approx
 
 import queuecast
-from queuecast.calibrate.api import validate
+from queuecast.calibrate.api import calibrate, validate
 from queuecast.calibrate.replay import Effort, replay
 from queuecast.calibrate.resolve import resolve
 from queuecast.calibrate.server import Server
@@ -125,3 +126,15 @@ def test_the_shipped_profile_still_reproduces_the_published_runs(shared):
     errors = validate(runs / "inferencemax-llama70b-fp8-h100.csv").errors
     assert errors.ttft < 0.18
     assert errors.tpot < 0.08
+
+
+def test_the_published_runs_with_pools_are_replayed_as_a_trend_and_never_fitted(shared):
+    runs = sorted(shared.glob("data/runs/*-disagg-*-h200.csv"))
+    validation = validate(runs)
+    assert len(validation.points) == 14
+    assert not validation.skipped
+    assert any("not calibrated" in note for note in validation.notes)
+    paces = [[point.predicted.tpot_mean_ms, point.measured.tpot_mean_ms] for point in validation.points]
+    assert np.corrcoef(paces, rowvar=False)[0, 1] > 0.8
+    with pytest.raises(InputError, match="not fitted"):
+        calibrate(runs)
