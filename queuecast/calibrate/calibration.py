@@ -131,7 +131,9 @@ def _start(cases: list[Case], devices: dict[str, Gpu], usual: Efficiencies) -> P
             f"The runs are of {' and '.join(sorted(names))}, and {next(iter(devices))} has no datasheet to "
             "compare by. Calibrate each on its own, or give --gpu if they are one."
         )
-    profile = Profile(efficiencies=device.EFFICIENCIES if devices else usual, devices=devices)
+    if devices:
+        usual = device.starting_efficiencies(cases[0].deploy(Profile()))
+    profile = Profile(efficiencies=usual, devices=devices)
     for case in cases:
         profile.models.setdefault(profile.name_of(case.model), case.model)
     return profile

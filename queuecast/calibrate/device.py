@@ -5,6 +5,7 @@ from math import ceil
 import numpy as np
 
 from queuecast.files.errors import InputError
+from queuecast.hardware.deployment import Deployment
 from queuecast.hardware.efficiencies import Efficiencies
 from queuecast.hardware.gpus import GPUS, Gpu
 from queuecast.hardware.memory import GIB
@@ -19,10 +20,6 @@ UNNAMED = "device"
 _HEADROOM = 3
 _SPARE_GIB = 48
 _QUICKEST = 0.1
-EFFICIENCIES = Efficiencies(
-    weight_read=1 / _HEADROOM, kv_read=1 / _HEADROOM, matmul=1 / _HEADROOM, attention=1 / _HEADROOM
-)
-"""Where a fit on a stand-in starts: free to move either way."""
 
 
 def stand_in(runs: list[Run], model: Model, settings: EngineSettings) -> Gpu:
@@ -41,6 +38,23 @@ def stand_in(runs: list[Run], model: Model, settings: EngineSettings) -> Gpu:
         bandwidth_gb_per_s=float(f"{_HEADROOM * read_bytes / token_s / 1e9:.3g}"),
         bf16_tflops=tflops,
         fp32_tflops=tflops,
+    )
+
+
+def starting_efficiencies(deployment: Deployment) -> Efficiencies:
+    """Free to move either way. A GPU's overheads would be too small beside these steps for a fit to find."""
+    share, step_s = 1 / _HEADROOM, _HEADROOM * deployment.floor_s([1])
+    layer_s = step_s / deployment.model.layers
+    return Efficiencies(
+        weight_read=share,
+        kv_read=share,
+        matmul=share,
+        attention=share,
+        widening_layer_s=0.05 * layer_s,
+        mixed_layer_s=0.1 * layer_s,
+        host_step_s=0.05 * step_s,
+        host_sequence_s=0.03 * step_s,
+        front_s=0.1 * step_s,
     )
 
 
