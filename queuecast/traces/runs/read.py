@@ -47,7 +47,7 @@ def _inside(folder: Path) -> Iterator[Run]:
     for path in sorted(folder.glob("[!.]*")):
         if (path / FACTS_FILE).is_file():
             yield read_folder(path)
-        elif path.suffix in (".csv", ".json", ".jsonl") and path.is_file():
+        elif path.suffix.lower() in (".csv", ".json", ".jsonl") and path.is_file():
             try:
                 yield from _read_file(path)
             except _NotARunError:  # Such as a profile that was saved beside its runs.
@@ -55,7 +55,7 @@ def _inside(folder: Path) -> Iterator[Run]:
 
 
 def _read_file(path: Path) -> list[Run]:
-    if ".json" in path.suffixes and (text := read_text(path)).count("\n{") < 1:
+    if ".json" in map(str.lower, path.suffixes) and (text := read_text(path)).count("\n{") < 1:
         document = parse_json(text, path)
         if is_vllm_bench(document):
             return [read_vllm_bench(document, path)]

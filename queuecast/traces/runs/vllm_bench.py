@@ -54,7 +54,9 @@ def read_vllm_bench(document: object, path: Path) -> Run:
     if rate_rps == inf:
         facts = Facts(model=result.model_id, arrival="closed", concurrency=result.max_concurrency or sent)
     else:
-        facts = Facts(model=result.model_id, arrival="poisson", rate_rps=rate_rps)
+        facts = convert(
+            {"model": result.model_id, "arrival": "poisson", "rate_rps": rate_rps}, Facts, str(path)
+        )
     return (_detailed if result.start_times else _summary)(result, facts, path)
 
 
