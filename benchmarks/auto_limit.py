@@ -20,6 +20,21 @@ CASES: list[dict[str, Any]] = [
     {"trace": "azure_conv.csv", "gpu": "H100", "replicas": 1, "requests": 12000},
     {"trace": "azure_code.csv", "gpu": "H100", "replicas": 2},
     {"trace": "mooncake_conversation.jsonl", "gpu": "H100", "replicas": 4, "requests": 4000},
+    {
+        "trace": "mooncake_conversation.jsonl",
+        "gpu": "H100",
+        "replicas": 8,
+        "router": "prefix",
+        "requests": 4000,
+    },
+    {
+        "trace": "azure_conv.csv",
+        "gpu": "A10G",
+        "prefill_gpu": "H100",
+        "prefill_replicas": 1,
+        "decode_replicas": 8,
+        "requests": 6000,
+    },
     {"trace": "vidur_arxiv_lengths.csv", "gpu": "L40S", "replicas": 2, "requests": 3000},
 ]
 
@@ -52,11 +67,12 @@ def main() -> int:
     sidecar = {flag.removeprefix("--no-").replace("-", "_"): False for flag in sys.argv[1:]}
     missed = False
     for case in CASES:
+        print(", ".join(f"{name} {value}" for name, value in case.items()))
         for name, load in LOADS.items():
             kept, in_engine, in_sidecar = figures = measure(case, load, **sidecar)
             missed |= not meets(*figures)
             print(
-                f"{case['trace']} on {case['replicas']} × {case['gpu']}, {name}: {kept:.1%} of the throughput; "
+                f"  {name}: {kept:.1%} of the throughput; "
                 f"SJF cuts the mean by {in_engine:.1%} in the engine, {in_sidecar:.1%} in the sidecar "
                 f"({verdict(meets(*figures))})"
             )

@@ -1,5 +1,6 @@
 """What each kind of policy has to offer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -47,10 +48,12 @@ class Loads:
     kv_tokens: list[int]
     held: int = 0
     """Jobs that the dispatcher is holding back for these replicas."""
+    may_stretch: Callable[[int], bool] = lambda replica: False
+    """Whether a replica that is not open would still take a request that is far cheaper there."""
 
 
 class Router(Protocol):
     """Decides which replica gets a request."""
 
     def choose(self, job: Job, loads: Loads) -> int:
-        """One of `loads.open`, which is never empty here."""
+        """One of `loads.open`, which is never empty here, or one that `loads.may_stretch`."""

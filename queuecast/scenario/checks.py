@@ -34,6 +34,10 @@ def _check_traffic(scenario: Scenario) -> None:
             raise unknown(
                 f"tenants.{name}.class", tenant.request_class, scenario.classes, "Add a [classes.NAME]."
             )
+        if tenant.request_class and any(each.share for each in scenario.classes.values()):
+            raise InputError(
+                f"tenants.{name}.class and the classes' shares both say who gets which class; keep one."
+            )
         if tenant.burst_tokens and not tenant.tokens_per_s:
             raise InputError(
                 f"tenants.{name}.burst_tokens is part of a quota, and needs tokens_per_s beside it."
@@ -124,3 +128,20 @@ def idle_settings(scenarios: Sequence[Scenario]) -> Iterator[str]:
             given = any(getattr(each, name) != getattr(usual, name) for each in scenarios)
             if given and not any(map(is_used, scenarios)):
                 yield f"{name} has no effect here: it needs {remedy}."
+    if any(tenant.weight != 1 for each in scenarios for tenant in each.tenants.values()) and not any(
+        "fair" in orders(each) for each in scenarios
+    ):
+        yield "The tenants' weights affect only the fairness index here: scheduling by them needs --policy fair."
+    if any(terms.priority for each in scenarios for terms in each.classes.values()) and not any(
+        map(_reads_priority, scenarios)
+    ):
+        yield "The classes' priorities have no effect here: they need --policy priority."
+
+
+def _reads_priority(scenario: Scenario) -> bool:
+    in_engine = any(
+        each.scheduling_policy == "priority" or "priority" in (each.vllm_args or "")
+        for each in (scenario, *scenario.fleet)
+    )
+    preempts = any(terms.preemptible for terms in scenario.classes.values())
+    return in_engine or preempts or bool(orders(scenario) - (set(ORDERINGS) - {"priority"}))

@@ -25,6 +25,8 @@ _DISPLACED = {
     "speedup": ("clients",),
     "arrivals": ("clients",),
     "replicas": ("prefill_replicas", "decode_replicas"),
+    "gpu": ("prefill_gpu", "decode_gpu"),
+    "tp": ("prefill_tp", "decode_tp"),
     "prefill_replicas": ("replicas",),
     "decode_replicas": ("replicas",),
     **dict.fromkeys(_KV_SIZE, _KV_SIZE),

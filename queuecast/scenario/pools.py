@@ -19,7 +19,7 @@ def build_pools(scenario: Scenario) -> list[Pool]:
     pools = [_build(scenario, entry) for entry in entries]
     if (replicas := sum(pool.target.replicas for pool in pools)) > MAX_REPLICAS:
         raise InputError(f"The fleet has {replicas:,} replicas; the limit is {MAX_REPLICAS:,}.")
-    _check_pairs(pools)
+    pools = [_paired(pool, pools) for pool in pools]
 
     names: dict[str, set[str]] = {}
     for entry, pool in zip(entries, pools, strict=True):
@@ -93,18 +93,26 @@ def _bandwidth(pool: Pool) -> float:
     return pool.deployment.gpu.bandwidth_gb_per_s * pool.deployment.tp
 
 
-def _check_pairs(pools: Sequence[Pool]) -> None:
-    split = [pool for pool in pools if pool.role != "colocated"]
-    for pool in split:
-        model, other = pool.deployment.model.name, "decode" if pool.role == "prefill" else "prefill"
-        partners = [
-            each.deployment for each in split if each.role == other and each.deployment.model.name == model
-        ]
-        if not partners:
-            raise InputError(
-                f'fleet has a {pool.role} pool for {model}, but no pool for it with role = "{other}".'
-            )
-        if any(partner.kv_dtype != pool.deployment.kv_dtype for partner in partners):
-            raise InputError(
-                f"kv_dtype differs between the prefill and decode pools of {model}; KV cannot move."
-            )
+def _paired(pool: Pool, pools: Sequence[Pool]) -> Pool:
+    """Checks that a prefill or decode pool has its counterpart, and tells a prefill pool's router what that holds."""
+    if pool.role == "colocated":
+        return pool
+    model, other = pool.deployment.model.name, "decode" if pool.role == "prefill" else "prefill"
+    peers, partners = (
+        [each for each in pools if each.role == role and each.deployment.model.name == model]
+        for role in (pool.role, other)
+    )
+    if not partners:
+        raise InputError(
+            f'fleet has a {pool.role} pool for {model}, but no pool for it with role = "{other}".'
+        )
+    if any(each.deployment.kv_dtype != pool.deployment.kv_dtype for each in partners):
+        raise InputError(f"kv_dtype differs between the prefill and decode pools of {model}; KV cannot move.")
+    if pool.role == "decode":
+        return pool
+    target = msgspec.structs.replace(
+        pool.target,
+        most_tokens=min(pool.target.most_tokens, max(each.target.most_tokens for each in partners)),
+        feeds=sum(each.target.replicas for each in partners) / sum(each.target.replicas for each in peers),
+    )
+    return replace(pool, target=target)

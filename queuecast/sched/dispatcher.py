@@ -50,7 +50,11 @@ class Dispatcher:
         self._load = [1 / weight for weight in self._weights]
         self._waiting = [0] * count
         self._has_room = [True] * count
-        self._auto = [AutoLimit() for _ in range(count)] if rules.max_in_flight == "auto" else []
+        self._auto = (
+            [AutoLimit(1 + targets[i].feeds) for i in self._target_of]
+            if rules.max_in_flight == "auto"
+            else []
+        )
         self._shedding = rules.gate.shedding if rules.gate else None
         self.watches_tokens = bool(self._auto or self._shedding)
         """Whether it has to be told of first tokens."""
@@ -148,6 +152,8 @@ class Dispatcher:
             loads = Loads(
                 replicas, [i for i in replicas if self._has_room[i]], self._load, self._waiting, kv_tokens
             )
+            if self._auto:
+                loads.may_stretch = lambda replica: self._auto[replica].has_room(stretched=True)
             self._lanes[targets] = lane = _Lane(loads, self._rules.queue(False), self._rules.router())
             for replica in replicas:
                 self._lanes_of[replica].append(lane)

@@ -174,7 +174,7 @@ class _Cluster:
 
     def _finish_prefill(self, seq: Sequence, replica: int, now_s: float) -> None:
         self._entry_of[seq.job] = replica
-        self._handover.park(seq, self._servers[replica])
+        self._handover.park(seq, self._servers[replica], now_s)
         self._onward.submit(seq.job, now_s)
 
     def _send_onward(self, job: Job, replica: int, now_s: float) -> None:

@@ -21,28 +21,32 @@ class Handover:
         """`released` is told when a job's KV has left its prefill replica."""
         self.transfers_s = array("d")
         self._clock = clock
+        self._link = link
         self._network = Network(link)
         self._released = released
-        self._parked: dict[Job, tuple[Sequence, Server]] = {}
+        self._parked: dict[Job, tuple[Sequence, Server, float]] = {}
 
-    def park(self, prefilled: Sequence, sender: Server) -> None:
-        self._parked[prefilled.job] = prefilled, sender
+    def park(self, prefilled: Sequence, sender: Server, now_s: float) -> None:
+        self._parked[prefilled.job] = prefilled, sender, now_s
 
     def continue_as(self, seq: Sequence) -> None:
         """Make a new sequence the continuation of its job's prefill."""
-        prefilled, _ = self._parked[seq.job]
+        prefilled, _, _ = self._parked[seq.job]
         seq.remote, seq.start_s, seq.cached_tokens = True, prefilled.start_s, prefilled.cached_tokens
 
     def pull(
         self, receiver: Server, kv_bytes: Callable[[int, int], float], seq: Sequence, now_s: float
     ) -> None:
-        _, sender = self._parked[seq.job]
-        landing_s = self._network.send(kv_bytes(seq.computed, seq.known), sender.index, receiver.index, now_s)
+        _, sender, parked_s = self._parked[seq.job]
+        size_bytes = kv_bytes(seq.computed, seq.known)
+        landing_s = self._network.send(size_bytes, sender.index, receiver.index, now_s)
         self.transfers_s.append(landing_s - now_s)
+        # Waiting for a decode replica and for the link is queue time too.
+        seq.start_s += landing_s - parked_s - self._link.alone_s(size_bytes)
         at(self._clock, landing_s, _RANK, partial(self._land, receiver, seq))
 
     def unpark(self, job: Job, now_s: float) -> None:
-        prefilled, sender = self._parked.pop(job)
+        prefilled, sender, _ = self._parked.pop(job)
         assert isinstance(sender.replica, PrefillReplica)
         sender.replica.let_go(prefilled, now_s)
         sender.notice()

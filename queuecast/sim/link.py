@@ -13,6 +13,10 @@ class Link:
     fabric_bytes_per_s: float = inf
     """Of all transfers together."""
 
+    def alone_s(self, size_bytes: float) -> float:
+        """What a transfer takes with no other in its way."""
+        return size_bytes / min(self.bytes_per_s, self.fabric_bytes_per_s) + self.latency_s
+
 
 class Network:
     """A transfer passes its sender's port, the fabric and its receiver's port. Each carries one at a time, in

@@ -20,11 +20,17 @@ _REJECTED = {
 }
 
 
-def on_queue(scenario: Scenario, *, grows: bool, formed: bool) -> Iterator[str]:
-    if grows:
+def on_queue(
+    scenario: Scenario, pools: Sequence[Pool], overloaded: Sequence[Pool], *, formed: bool
+) -> Iterator[str]:
+    if overloaded:
+        names = dict.fromkeys(
+            f"{each.deployment.model.name} on {each.deployment.gpu_name}" for each in overloaded
+        )
+        some = len(overloaded) < sum(pool.role != "prefill" for pool in pools)
         yield (
-            "Overloaded: the queue grows without bound, so the waits would be longer still in a longer run. "
-            "Add replicas or lower the rate."
+            f"Overloaded: the queue{' for ' + ' and '.join(names) if some else ''} grows without bound, so the waits "
+            "would be longer still in a longer run. Add replicas or lower the rate."
         )
     elif not formed:
         where = "behind --max-in-flight" if scenario.max_in_flight else "in the engine"

@@ -22,7 +22,7 @@ from queuecast.sim.predictors import make_predictor, predictor_name
 from queuecast.sim.result import PoolUse, Result
 from queuecast.sim.setup import Outcome
 from queuecast.sim.summary import summarise
-from queuecast.sim.verdicts import FEW_CHOICES, queue_grows, queue_is_bounded
+from queuecast.sim.verdicts import FEW_CHOICES, overloaded_pools, queue_is_bounded
 
 Progress = Callable[[int, int], None]
 """Told how many runs are done, and how many there are."""
@@ -59,7 +59,7 @@ def run_scenarios(scenarios: list[Scenario], progress: Progress | None = None) -
 def _run_seeds(
     scenario: Scenario, pools: list[Pool], workloads: Workloads, idle: Sequence[str], tick: Callable[[], None]
 ) -> Result:
-    summaries, grew, choices = [], 0, 0
+    summaries, grew, choices = [], np.zeros(len(pools)), 0
     for seed in reversed(
         range(scenario.seed, scenario.seed + scenario.seeds)
     ):  # The first one's log is kept.
@@ -71,15 +71,17 @@ def _run_seeds(
         )
         outcome = run_cluster(trace, setup)
         summaries.append(summarise(outcome, scenario, cost_per_hour(pools)))
-        grew += not scenario.clients and not queue_is_bounded(outcome.rejections) and queue_grows(outcome.log)
+        if not scenario.clients and not queue_is_bounded(outcome.rejections):
+            grew += overloaded_pools(outcome.log, [pool.target.replicas for pool in pools])
         choices += outcome.choices
 
     summary, intervals = seeds.pool(summaries)
-    grows = 2 * grew >= scenario.seeds
+    overloaded = [pool for pool, times in zip(pools, grew, strict=True) if 2 * times >= scenario.seeds]
+    grows = bool(overloaded)
     formed = grows or choices > FEW_CHOICES * summary.completed * scenario.seeds
     basis, trust = _basis(pools)
     told = (
-        *notes.on_queue(scenario, grows=grows, formed=formed),
+        *notes.on_queue(scenario, pools, overloaded, formed=formed),
         *notes.on_rejections(summary, pools),
         *idle,
         *notes.on_policies(scenario, trace),

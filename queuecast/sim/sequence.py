@@ -32,7 +32,7 @@ class Sequence:
     """Counts up with each admission on its replica, and so gives the order of the batch."""
     cached_tokens: int = 0
     start_s: float = -1.0
-    """When it was first scheduled."""
+    """When it was first scheduled; with pools, later by its waits for the decode replica and the link."""
     first_token_s: float = -1.0
     stalled_s: float = -1.0
     """The time of its last token before a preemption."""

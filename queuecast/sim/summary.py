@@ -94,7 +94,7 @@ def summarise(outcome: Outcome, scenario: Scenario, cost_per_hour: float | None)
         tenants=tenants,
         classes=requests.groups(log.trace.request_class),
         models=requests.groups(log.trace.model if scenario.fleet else None),
-        fairness_index=fairness_index,
+        fairness_index=None if scenario.clients else fairness_index,
         rejections={reason: outcome.rejections.get(reason, 0) for reason in get_args(Reason)},
         transfer_ms=_spread(1e3 * outcome.transfers_s),
         preemptions=outcome.preemptions,

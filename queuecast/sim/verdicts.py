@@ -1,10 +1,11 @@
 """What a run's figures would not say by themselves: that they depend on its length, or not on the policy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from queuecast.traces.log import OK, RequestLog
+from queuecast.traces.trace import Bools
 
 FEW_CHOICES = 0.01
 """With a choice for a smaller share of the requests than this, no ordering can move more than the far tail."""
@@ -16,14 +17,20 @@ def queue_is_bounded(rejections: Mapping[str, int]) -> bool:
     return any(rejections.get(reason) for reason in ("queue_full", "timeout", "shed"))
 
 
-def queue_grows(log: RequestLog) -> bool:
+def overloaded_pools(log: RequestLog, replicas: Sequence[int]) -> list[bool]:
+    """For each pool, of so many replicas, whether the queue of the requests that it completed grows."""
+    assert log.replica is not None
+    pool = np.where(log.status == OK, np.searchsorted(np.cumsum(replicas), log.replica, side="right"), -1)
+    return [_queue_grows(log, pool == index) for index in range(len(replicas))]
+
+
+def _queue_grows(log: RequestLog, done: Bools) -> bool:
     """Whether a backlog stands through the second half of the arrivals, rises, and ends above what chance leaves.
 
     A server that is loaded exactly to its capacity ends with a backlog of about the root of the sum of the squares
     of the requests' work. Work is reckoned in three ways, since a policy can keep any one of them low: SJF leaves
     few requests waiting, but long ones.
     """
-    done = log.status == OK
     arrival_s = log.arrival_s[done]
     if len(arrival_s) < 2 or arrival_s[-1] == arrival_s[0]:
         return False

@@ -51,7 +51,7 @@ def test_memory_is_held_on_both_sides_until_the_kv_has_landed(side):
     # Room for one prompt: the second is not prefilled, or not pulled, until the first has moved on.
     assert outcome.transfers_s == approx([1, 1])
     assert outcome.log.ttft_s == approx([1.02, 2.03])
-    assert outcome.log.queue_s[1] == approx(1.01 if side == "prefill" else 0)
+    assert outcome.log.queue_s[1] == approx(1.01)
 
 
 def test_what_the_decode_replica_has_cached_is_not_sent_again():
@@ -91,3 +91,28 @@ def test_the_prefix_router_hits_within_two_points_of_the_ideal_on_mooncake(share
     )
     assert by_prefix.summary.prefix_hit_ratio == approx(0.373624, abs=0.02)
     assert spread.summary.prefix_hit_ratio < 0.2
+
+
+@pytest.mark.parametrize("bottleneck", [{"decode_gpu": "A10G"}, {"link_gb_per_s": 0.2}])
+def test_an_overload_behind_the_prefill_pool_shows_as_queue_time(bottleneck):
+    result = simulate(
+        gpu="H100", prefill_replicas=1, decode_replicas=1, rate=4.5, requests=1000, **bottleneck
+    )
+    assert result.queue_grows
+    assert result.summary.longest_wait_s == approx(result.summary.ttft_ms.max / 1e3, rel=0.1)
+
+
+def test_one_overloaded_model_is_named_beside_a_healthy_one():
+    fleet = [
+        {"model": "Llama-3.2-1B-Instruct", "gpu": "H100"},
+        {"model": "Llama-3.1-8B-Instruct", "gpu": "A10G"},
+    ]
+    shares = {"Llama-3.2-1B-Instruct": 9, "Llama-3.1-8B-Instruct": 1}
+    notes = simulate(fleet=fleet, model_shares=shares, rate=30, requests=4000).notes
+    assert "queue for meta-llama/Llama-3.1-8B-Instruct on A10G grows" in notes[0]
+
+
+def test_a_prompt_that_no_decode_replica_holds_goes_to_a_colocated_one():
+    fleet = [{"role": "prefill"}, {"role": "decode", "kv_tokens": 4000}, {}]
+    result = simulate(gpu="H100", fleet=fleet, requests=20, synthetic={"input_tokens": 5000})
+    assert [pool.completed for pool in result.fleet] == [0, 20, 0]

@@ -7,9 +7,11 @@ from queuecast.policies.protocols import Reading
 
 _LEAST_WINDOW = 3.0
 """One prompt on the GPU, one in the batch that async scheduling has lined up behind it, and one to pick next."""
+_STRETCH = 6
 _SHORT_QUEUE = 1
 _UNHINDERED_STEPS = 3.0
-"""A first token within so many steps of the quickest ever seen did not wait in a queue."""
+"""A first token within so many steps of the quickest ever seen did not wait in a queue. Nor did one
+within twice the quickest."""
 _STEP_MEAN = 0.1
 
 
@@ -23,8 +25,10 @@ class AutoLimit:
     stands in for the queue's length.
     """
 
-    def __init__(self) -> None:
-        self.window = _LEAST_WINDOW
+    def __init__(self, engines: float = 1) -> None:
+        """`engines` whose queues it has to keep filled: for a prefill replica, its share of the decode pool too."""
+        self._least_window = self.window = _LEAST_WINDOW * engines
+        self._short_queue = _SHORT_QUEUE * engines
         self._in_flight = 0
         self._silent: set[Job] = set()  # Streams without a token yet.
         self._unseen = 0  # Requests that do not stream.
@@ -34,10 +38,11 @@ class AutoLimit:
         self._best_ttft_s = inf
         self._reading: Reading | None = None
 
-    def has_room(self) -> bool:
+    def has_room(self, stretched: bool = False) -> bool:
+        """`stretched`: for a request that would be far cheaper here than anywhere else."""
         silent = len(self._silent)
         by_metrics = self._in_flight - self._started_at_scrape
-        return max(silent, min(silent + self._unseen, by_metrics)) < self.window
+        return max(silent, min(silent + self._unseen, by_metrics)) < self.window + _STRETCH * stretched
 
     def held_back(self) -> None:
         """A request waits that this replica could have been sent."""
@@ -53,7 +58,9 @@ class AutoLimit:
     def started(self, job: Job, ttft_s: float) -> None:
         self._silent.discard(job)
         self._best_ttft_s = min(self._best_ttft_s, ttft_s)
-        if ttft_s > self._best_ttft_s + _UNHINDERED_STEPS * (self._step_s or self._best_ttft_s):
+        if ttft_s > self._best_ttft_s + _UNHINDERED_STEPS * max(
+            self._step_s or self._best_ttft_s, self._best_ttft_s / _UNHINDERED_STEPS
+        ):
             if self._reading is None:
                 self._narrow(0.5)
         elif self._held_back and not (self._reading and self._reading.waiting):
@@ -73,8 +80,8 @@ class AutoLimit:
         before, self._reading = self._reading, reading
         # The gauges count every client's requests, and none that came during the step that is running.
         self._started_at_scrape = min(reading.running, reading.in_flight - reading.waiting)
-        if reading.waiting > _SHORT_QUEUE:
-            self._narrow((reading.waiting - _SHORT_QUEUE) / 2)
+        if reading.waiting > self._short_queue:
+            self._narrow((reading.waiting - self._short_queue) / 2)
         elif (
             not reading.waiting
             and self._held_back
@@ -86,5 +93,5 @@ class AutoLimit:
             self._held_back = False
 
     def _narrow(self, by: float) -> None:
-        self.window = max(_LEAST_WINDOW, self.window - by)
+        self.window = max(self._least_window, self.window - by)
         self._held_back = False

@@ -12,6 +12,8 @@ from queuecast.policies.tenants import RequestClass, Tenant
 
 Reason = Literal["too_long", "no_model", "quota", "queue_full", "timeout", "shed"]
 
+_BEST_EFFORT = 1_000_000
+"""The priority of a preemptible class that names none."""
 _BURST_S = 60
 """A quota without a burst of its own may use a minute's tokens at once."""
 
@@ -53,7 +55,7 @@ class Gate:
         if terms.priority is not None:
             job.priority = terms.priority
         elif terms.preemptible:
-            job.priority = max(job.priority, 1)
+            job.priority = _BEST_EFFORT
         job.preemptible = terms.preemptible
         if job.deadline_s == inf and (slo_ttft_ms := terms.slo_ttft_ms or self._usual.slo_ttft_ms):
             job.deadline_s = job.arrival_s + slo_ttft_ms / 1e3

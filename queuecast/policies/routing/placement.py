@@ -23,6 +23,8 @@ class Target(Struct, frozen=True, kw_only=True):
     """It is meant for requests whose input and predicted output are no longer than this."""
     weight: float = 1.0
     """How many requests it should have in flight for each one on a replica of weight 1."""
+    feeds: float = 0.0
+    """For a prefill pool: the decode replicas that there are for each of its own."""
 
 
 def place(job: Job, targets: Sequence[Target]) -> tuple[int, ...]:

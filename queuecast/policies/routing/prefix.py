@@ -7,6 +7,8 @@ from queuecast.policies.job import Job
 from queuecast.policies.protocols import Loads
 
 _MEAN_STEP = 0.01
+_WORTH_STRETCHING = 0.25
+"""The share of its prompt that a request must gain in hits to go to a replica past its limit."""
 
 
 class ByPrefix:
@@ -34,9 +36,17 @@ class ByPrefix:
             for replica, expiry in self._expiries.get(key, {}).items()
             if clocks[replica] < expiry
         }
+        candidates = loads.open
+        if len(candidates) < len(
+            loads.replicas
+        ):  # Or in overload the one replica that has room would get all.
+            worthwhile = max(hits.get(i, 0) for i in candidates) + _WORTH_STRETCHING * job.input_tokens
+            candidates = candidates + [
+                i for i, tokens in hits.items() if tokens > worthwhile and loads.may_stretch(i)
+            ]
         per_token = self.affinity / self._mean_input
         # Among equals, the one that has been sent least: new prefixes then spread over all the caches.
-        *_, best = min([(load[i] - per_token * hits.get(i, 0), clocks[i], i) for i in loads.open])
+        *_, best = min([(load[i] - per_token * hits.get(i, 0), clocks[i], i) for i in candidates])
 
         clocks[best] += job.input_tokens - hits.get(best, 0)
         for key, _ in job.prefix:
