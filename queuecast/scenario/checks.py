@@ -5,7 +5,7 @@ from math import isfinite
 
 from queuecast.files.errors import InputError, unknown
 from queuecast.scenario.policies import ORDERINGS, needs_lengths, orders
-from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.scenario import FleetEntry, Scenario
 
 
 def check(scenario: Scenario) -> None:
@@ -139,9 +139,9 @@ def idle_settings(scenarios: Sequence[Scenario]) -> Iterator[str]:
 
 
 def _reads_priority(scenario: Scenario) -> bool:
+    pools: list[Scenario | FleetEntry] = [scenario, *scenario.fleet]
     in_engine = any(
-        each.scheduling_policy == "priority" or "priority" in (each.vllm_args or "")
-        for each in (scenario, *scenario.fleet)
+        each.scheduling_policy == "priority" or "priority" in (each.vllm_args or "") for each in pools
     )
     preempts = any(terms.preemptible for terms in scenario.classes.values())
     return in_engine or preempts or bool(orders(scenario) - (set(ORDERINGS) - {"priority"}))

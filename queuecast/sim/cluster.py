@@ -86,7 +86,7 @@ class _Cluster:
 
     def run(self) -> Outcome:
         span_s = 0.0 if self._setup.clients else self._trace.span_s or 0.0
-        sampler = Sampler(self._clock, self._gauges, span_s)
+        sampler = Sampler(self._clock, self._gauges, span_s or self._least_duration_s())
         self._clock.run()
 
         log, replicas = self._ledger.log(), [server.replica for server in self._servers]
@@ -102,6 +102,12 @@ class _Cluster:
             peak_kv_usages=[max(islice(usages, pool.target.replicas)) for pool in self._setup.pools],
             transfers_s=np.array(self._handover.transfers_s if len(replicas) > self._entries else []),
         )
+
+    def _least_duration_s(self) -> float:
+        """As if all that can run together did, each at the pace of one alone."""
+        together = self._setup.clients or len(self._trace)
+        step_s = min(pool.timing.batch_s(1, 0, 0) for pool in self._setup.pools)
+        return sum(tokens for tokens in self._output_tokens if tokens < self._most_tokens) / together * step_s
 
     def _submit(self, job: Job) -> None:
         if job.input_tokens + self._output_tokens[job.id] > self._most_tokens:

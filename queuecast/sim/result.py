@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from queuecast.hardware.profile import Errors
 from queuecast.sim.seeds import Intervals
 from queuecast.sim.summary import Summary
 from queuecast.sim.timeline import Timeline
@@ -35,6 +36,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     """What the timings rest on: `calibrated`, `transferred` or `datasheet`."""
     trust: str
     """How far to trust them, in words."""
+    errors: Errors | None
+    """Their mean absolute errors as measured for such a case, as fractions. None where none was measured."""
     policy_orders: Literal["engine", "dispatcher"]
     queue_grows: bool
     queue_formed: bool

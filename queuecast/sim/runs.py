@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from queuecast.hardware.profile import Errors
 from queuecast.hardware.settings import EngineSettings
 from queuecast.scenario.checks import idle_settings
 from queuecast.scenario.labels import label
@@ -79,7 +80,7 @@ def _run_seeds(
     overloaded = [pool for pool, times in zip(pools, grew, strict=True) if 2 * times >= scenario.seeds]
     grows = bool(overloaded)
     formed = grows or choices > FEW_CHOICES * summary.completed * scenario.seeds
-    basis, trust = _basis(pools)
+    basis, trust, errors = _basis(pools)
     told = (
         *notes.on_queue(scenario, pools, overloaded, formed=formed),
         *notes.on_rejections(summary, pools),
@@ -98,6 +99,7 @@ def _run_seeds(
         fleet=_uses(pools, outcome),
         basis=basis,
         trust=trust,
+        errors=errors,
         policy_orders="engine" if scenario.max_in_flight is None else "dispatcher",
         queue_grows=grows,
         queue_formed=formed,
@@ -107,11 +109,11 @@ def _run_seeds(
     )
 
 
-def _basis(pools: Sequence[Pool]) -> tuple[str, str]:
+def _basis(pools: Sequence[Pool]) -> tuple[str, str, Errors | None]:
     """That of the pool which is least sure."""
     weakest = min((pool.deployment for pool in pools), key=lambda deployment: _BASES.index(deployment.basis))
     if all(pool.role == "colocated" for pool in pools):
-        return weakest.basis, weakest.trust
+        return weakest.basis, weakest.trust, weakest.errors
     return min(
         weakest.basis, "transferred", key=_BASES.index
     ), f"{_POOLS_TRUST} For step times alone: {weakest.trust}"
