@@ -114,9 +114,8 @@ def _basis(pools: Sequence[Pool]) -> tuple[str, str, Errors | None]:
     weakest = min((pool.deployment for pool in pools), key=lambda deployment: _BASES.index(deployment.basis))
     if all(pool.role == "colocated" for pool in pools):
         return weakest.basis, weakest.trust, weakest.errors
-    return min(
-        weakest.basis, "transferred", key=_BASES.index
-    ), f"{_POOLS_TRUST} For step times alone: {weakest.trust}"
+    trust = f"{_POOLS_TRUST} For step times alone: {weakest.trust}"
+    return min(weakest.basis, "transferred", key=_BASES.index), trust, None
 
 
 def _uses(pools: Sequence[Pool], outcome: Outcome) -> list[PoolUse]:
