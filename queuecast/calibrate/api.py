@@ -47,7 +47,8 @@ def validate(
 ) -> Validation:
     """Replay measured runs with a profile, or with the shipped one. Other keywords are those of `calibrate`."""
     loaded = load_profile(None if profile is None else fspath(profile))
-    resolved = resolve(_read(runs), _server(server), Profile() if profile is None else loaded, pools=True)
+    own, published = (Profile(), loaded) if profile is None else (loaded, None)
+    resolved = resolve(_read(runs), _server(server), own, pools=True, published=published)
     return validate_cases(resolved, loaded, progress)
 
 

@@ -40,11 +40,18 @@ class Resolved:
 
 
 def resolve(
-    runs: list[Run], server: Server, profile: Profile, *, invent_devices: bool = False, pools: bool = False
+    runs: list[Run],
+    server: Server,
+    profile: Profile,
+    *,
+    invent_devices: bool = False,
+    pools: bool = False,
+    published: Profile | None = None,
 ) -> Resolved:
     """`profile` is the user's own, whose server is taken to be the runs' too; or else an empty one.
 
-    Without `pools`, runs with prefill and decode on separate replicas are skipped.
+    Without `pools`, runs with prefill and decode on separate replicas are skipped. A run that is set up just as
+    the runs of `published` were is taken to be of their release.
     """
     line = parse_vllm_args(server.vllm_args or "")
     flags = overlay(
@@ -80,6 +87,9 @@ def resolve(
         except InputError as error:
             problem = str(error).partition(" Describe")[0]
             raise InputError(f"{run.place}: {problem} For other hardware, calibrate a --profile.") from None
+        if published:
+            where = Where(gpu=gpu[0], model=published.name_of(model))
+            settings = _with_release(settings, where, published, resolved.notes)
         replicas = server.replicas or line.data_parallel or run.facts.replicas or 1
         case = Case(run, model, *gpu, settings, replicas, server.template_tokens or 0)
         resolved.cases.append(_sharing_experts(case) if (run.facts.expert_parallel or 1) > 1 else case)
@@ -114,6 +124,25 @@ def _stated_settings(run: Run) -> EngineSettings:
     if (run.facts.engine or "vllm").lower() != "vllm":
         stated["vllm_version"] = f"{LATEST[0]}.{LATEST[1]}"  # The run's is that of another engine.
     return convert(stated, EngineSettings, run.place)
+
+
+def _with_release(
+    settings: EngineSettings, where: Where, published: Profile, notes: list[str]
+) -> EngineSettings:
+    """The efficiencies were fitted under one release's scheduling, and miss the same server under another's."""
+    for measured in published.measured:
+        theirs = measured.settings
+        release = EngineSettings(vllm_version=theirs.vllm_version, async_scheduling=theirs.async_scheduling)
+        filled = overlay(release, settings)
+        alike = overlay(filled, msgspec.structs.replace(theirs, tp=None)) == filled
+        if where.covers(measured.where) and alike and filled != settings:
+            notes.append(
+                f"Runs of {where.model} on the {where.gpu} state the settings of the published ones, so they are "
+                f"taken to be of vLLM {theirs.vllm_version}{' with async scheduling' * bool(theirs.async_scheduling)} "
+                "too. Give --vllm-version or --vllm-args if they are not."
+            )
+            return filled
+    return settings
 
 
 def _sharing_experts(case: Case) -> Case:

@@ -31,6 +31,27 @@ def test_a_prediction_does_not_read_the_measurements(tmp_path):
     assert all(msgspec.structs.astuple(first.predicted))
 
 
+@pytest.mark.parametrize(
+    ("name", "stated"),
+    [
+        ("inferno-llama8b-h100", {"model": "Llama-3.1-8B"}),
+        (
+            "inferencemax-llama70b-fp8-h100",
+            {"model": "Llama-3.1-70B", "weight_dtype": "fp8", "kv_dtype": "fp8", "tensor_parallel": 4}
+            | {"engine_version": "0.10.2", "gpu_memory_utilization": 0.9},
+        ),
+    ],
+)
+def test_a_run_set_up_as_the_published_ones_has_their_release_whatever_its_id(tmp_path, name, stated):
+    run = row(200, 20, rate_rps=3, duration_s=20, gpu="H100", engine_version=None, max_batched_tokens=8192)
+    run |= {"weight_dtype": "bf16", "kv_dtype": "bf16", "prefix_cache": False} | stated
+    rows = [run | {"id": name}, run | {"id": "other"}, run | {"id": "own", "prefix_cache": True}]
+    validation = validate(write_rows(tmp_path / "runs.csv", rows))
+    named, renamed, own = (point.predicted.ttft_p50_ms for point in validation.points)
+    assert renamed == named != own
+    assert any("settings of the published ones" in note for note in validation.notes)
+
+
 def test_one_client_takes_the_sum_of_its_steps(tmp_path):
     case = case_of(tmp_path, row(300, 20, concurrency=1) | {"input_min": 300, "output_min": 20})
     replica = case.deploy(Profile())
