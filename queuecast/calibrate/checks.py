@@ -1,8 +1,9 @@
 """Refusing runs that no honest profile could be fitted to."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from statistics import median
 
+import msgspec
 import numpy as np
 
 from queuecast.calibrate.case import Case
@@ -23,15 +24,22 @@ _MEND = "Check the model, the GPU, --tp, --weight-dtype and the units"
 
 
 def check_enough(cases: list[Case]) -> None:
-    points = sum(case.run.log is None or case.run.measured.e2e_mean_s is None for case in cases)
+    """Repeats of one point count once: they say nothing about any other load."""
+    points = len({_set_up(case) for case in cases if not (case.run.log and case.run.measured.e2e_mean_s)})
     requests = sum(
         int(np.isfinite(log.e2e_s[log.status == OK]).sum()) for case in cases if (log := case.run.log)
     )
     if points < _LEAST_POINTS and requests < _LEAST_REQUESTS:
         raise InputError(
-            f"Too little data to calibrate: {points} measured points and {requests} timed requests. It takes "
+            f"Too little data to calibrate: {points} distinct points and {requests} timed requests. It takes "
             f"{_LEAST_POINTS} points or {_LEAST_REQUESTS} requests at the least; `queuecast bench` measures enough."
         )
+
+
+def _set_up(case: Case) -> Hashable:
+    if case.run.log:
+        return case
+    return msgspec.structs.replace(case.run.facts, id=None, requests=None, duration_s=None, regime=None)
 
 
 def check_plausible(cases: list[Case], profile: Profile) -> None:

@@ -98,6 +98,7 @@ TIMES = ("ttft_mean_ms", "ttft_p50_ms", "tpot_mean_ms", "tpot_p50_ms", "e2e_mean
     ("spoil", "flags", "message"),
     [
         (lambda rows: rows[:2], [], "Too little data"),
+        (lambda rows: [rows[0] | {"id": name} for name in "abcd"], [], "Too little data"),
         (lambda rows: scaled(rows, 1000, "e2e_mean_s"), [], "units look mixed"),
         (lambda rows: scaled(rows, 0.001, *TIMES), [], "just to read its weights"),
         (lambda rows: rows[1:] + scaled(rows[:1], 1000, *TIMES), [], "hundreds of times too long"),
