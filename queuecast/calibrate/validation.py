@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from queuecast.calibrate.case import Case
 from queuecast.calibrate.checks import check_plausible
 from queuecast.calibrate.point import Point, errors_of
 from queuecast.calibrate.predict import predict
@@ -45,7 +46,11 @@ def validate_cases(
             skipped.append(Skipped(case.run.id, str(error)))
             continue
         if point.basis == "transferred":
-            notes.append(f"{point.deployment} is not among the profile's runs: its figures are transferred.")
+            notes.append(_transferred(case, point, profile))
+        if point.predicted.e2e_mean_s is None:
+            notes.append(
+                f"{point.id} has no latencies: no request is predicted to finish before the cut-off."
+            )
         try:
             check_plausible([case], profile)
         except InputError as error:
@@ -60,3 +65,10 @@ def validate_cases(
             "Runs that the profile was fitted to are no test of it; `calibrate` reports a fair error."
         )
     return Validation(points, resolved.skipped + skipped, list(dict.fromkeys(notes)))
+
+
+def _transferred(case: Case, point: Point, profile: Profile) -> str:
+    """The errors that were measured for a transfer are those of replicas that both prefill and decode."""
+    if case.has_pools:
+        return f"{point.deployment} is not among the profile's runs: its figures are transferred."
+    return f"{point.deployment}: {case.deploy(profile).trust}"

@@ -57,6 +57,8 @@ def print_calibration(calibration: "Calibration", out: str | None) -> None:
     rows = {label(each.where): each.errors for each in profile.measured}
     rows |= {"A model left out whole": profile.new_model, "A GPU left out whole": profile.new_gpu}
     _print_errors("Cross-validated error", {name: errors for name, errors in rows.items() if errors})
+    if profile.new_model or profile.new_gpu:
+        print_notes(["For a model or a GPU left out whole, latencies are of the points below saturation."])
     print_notes([*_skipped(calibration.skipped), *calibration.notes])
     print_text(
         f"Saved. Use it with: queuecast simulate --profile {out}" if out else "Not saved: give --out FILE."

@@ -43,7 +43,9 @@ def judge(profile: Profile, where: Where, release: Release) -> Verdict:
     trust = f"{what} was not measured: efficiencies fitted to other runs are carried over."
     for source, name in (profile, "the fit"), (shipped_profile(), "the shipped profile's fit"):
         if errors := source.new_gpu if new_gpu else source.new_model:
-            found = f"With {left_out} left out of {name}, the mean error was {in_words(errors)}"
+            found = (
+                f"With {left_out} left out of {name}, the mean error below saturation was {in_words(errors)}"
+            )
             return Verdict("transferred", f"{trust} {found}. {_NEAR_SATURATION}", errors)
     return Verdict("transferred", f"{trust} The error of that has not been measured.")
 

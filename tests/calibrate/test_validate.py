@@ -61,6 +61,16 @@ def test_one_client_takes_the_sum_of_its_steps(tmp_path):
     assert figures.tpot_mean_ms / 1e3 == approx(replica.step_s([309]), rel=1e-3)
 
 
+def test_a_transferred_point_comes_with_its_error(tmp_path):
+    notes = validate(write_rows(tmp_path / "run.csv", [row(100, 20, concurrency=1)])).notes
+    assert any("With a GPU left out" in note and "error below saturation" in note for note in notes)
+
+
+def test_a_point_in_which_nothing_finishes_says_so(tmp_path):
+    notes = validate(write_rows(tmp_path / "run.csv", [row(100, 1000, rate_rps=1, duration_s=2)])).notes
+    assert any("no request is predicted to finish" in note for note in notes)
+
+
 def test_a_cut_off_drops_the_requests_still_running(tmp_path):
     (point,) = validate(write_rows(tmp_path / "run.csv", [row(100, 1000, rate_rps=1, duration_s=60)])).points
     finished = 60 - point.predicted.e2e_mean_s
