@@ -44,8 +44,8 @@ _SOURCES = (
 
 
 def with_source(run: Run) -> Run:
-    """What the run states itself always stands."""
-    source = next((each for each in _SOURCES if run.id.startswith(each.prefix)), None)
+    """What the run states itself always stands. A file's name says nothing of whose run it is."""
+    source = next((each for each in _SOURCES if (run.facts.id or "").startswith(each.prefix)), None)
     if source is None:
         return run
     facts = run.facts
