@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from os import PathLike, fspath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from queuecast.calibrate.resolve import resolve
@@ -9,10 +10,11 @@ from queuecast.calibrate.server import Server
 from queuecast.calibrate.validation import Validation, validate_cases
 from queuecast.files.atomic import check_writable
 from queuecast.files.documents import convert
+from queuecast.files.errors import InputError
 from queuecast.hardware.profile import Profile
 from queuecast.hardware.profile_file import load_profile, shipped_profile, write_profile
+from queuecast.traces.runs.logged import FACTS_FILE
 from queuecast.traces.runs.read import read_runs
-from queuecast.traces.runs.run import Run
 
 if TYPE_CHECKING:
     from queuecast.calibrate.calibration import Calibration
@@ -30,9 +32,10 @@ def calibrate(
     """
     from queuecast.calibrate.calibration import calibrate_cases
 
+    paths = _paths(runs)
     if out is not None:
-        check_writable(fspath(out))
-    resolved = resolve(_read(runs), _server(server), Profile(), invent_devices=True)
+        _check_out(fspath(out), paths)
+    resolved = resolve(read_runs(paths), _server(server), Profile(), invent_devices=True)
     calibration = calibrate_cases(resolved, shipped_profile().efficiencies, progress)
     if out is not None:
         write_profile(calibration.profile, fspath(out))
@@ -48,13 +51,21 @@ def validate(
     """Replay measured runs with a profile, or with the shipped one. Other keywords are those of `calibrate`."""
     loaded = load_profile(None if profile is None else fspath(profile))
     own, published = (Profile(), loaded) if profile is None else (loaded, None)
-    resolved = resolve(_read(runs), _server(server), own, pools=True, published=published)
+    resolved = resolve(read_runs(_paths(runs)), _server(server), own, pools=True, published=published)
     return validate_cases(resolved, loaded, progress)
 
 
-def _read(runs: Iterable[File | Iterable[File]]) -> list[Run]:
+def _check_out(out: str, runs: list[str]) -> None:
+    """A run costs GPU time, so a profile never takes its place."""
+    target = Path(out).expanduser().resolve()
+    if target.name == FACTS_FILE or target in (Path(run).expanduser().resolve() for run in runs):
+        raise InputError(f"--out is {out}, which names a measured run. Give another, such as profile.json.")
+    check_writable(out)
+
+
+def _paths(runs: Iterable[File | Iterable[File]]) -> list[str]:
     groups = ([each] if isinstance(each, str | PathLike) else each for each in runs)
-    return read_runs(fspath(path) for group in groups for path in group)
+    return [fspath(path) for group in groups for path in group]
 
 
 def _server(keywords: dict[str, object]) -> Server:

@@ -142,3 +142,10 @@ def test_the_function_works_whether_or_not_its_package_was_imported(first):
         "No runs"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60).stdout
     )
+
+
+def test_a_profile_is_not_saved_over_its_runs(sweep, tmp_path):
+    runs = write_rows(tmp_path / "runs.csv", sweep)
+    for out in runs, tmp_path / "run.json":
+        with pytest.raises(InputError, match="names a measured run"):
+            calibrate(runs, out=out)
