@@ -87,15 +87,20 @@ def _print_points(points: "list[Point]") -> None:
     headers = ("TTFT, ms", "TPOT, ms", "End to end, s", "Duration, s")
     has_latencies = any(point.measured.tpot_mean_ms or not point.measured.duration_s for point in points)
     places = range(3) if has_latencies else range(1, 4)
+    measured = [
+        place
+        for place in places
+        if any(point.error(point.figure_names[place]) is not None for point in points)
+    ]
     print_table(
         [
             f"{shared}-*" if shared else "Run",
-            *(name for place in places for name in (headers[place], "error")),
+            *(name for place in measured or places for name in (headers[place], "error")),
         ],
         (
             [
                 point.id.removeprefix(f"{shared}-"),
-                *(cell for place in places for cell in _cells(point, point.figure_names[place])),
+                *(cell for place in measured or places for cell in _cells(point, point.figure_names[place])),
             ]
             for point in points
         ),

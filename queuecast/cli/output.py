@@ -12,7 +12,10 @@ _LONGEST_LINE = 110
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
+    """In ASCII, which reads the same in every locale."""
+    import json
+
+    print(json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=2))
 
 
 def figure(value: float | None) -> str:

@@ -62,7 +62,7 @@ class AutoLimit:
             self._step_s or self._best_ttft_s, self._best_ttft_s / _UNHINDERED_STEPS
         ):
             if self._reading is None:
-                self._narrow(0.5)
+                self._narrow(0.25)
         elif self._held_back and not (self._reading and self._reading.waiting):
             self.window += 1
             self._held_back = False
