@@ -10,6 +10,7 @@ _COMMANDS = {
     "bench": ("bench:bench", "Measure a real server, with a trace or a calibration sweep."),
     "calibrate": ("calibrate:calibrate", "Fit a profile to measured runs, and report its error."),
     "validate": ("validate:validate", "Replay measured runs, and print predicted beside measured."),
+    "proxy": ("proxy:proxy", "Run a scenario's policy live, in front of real servers."),
     "trace": ("trace:app", "Describe a trace, or make one from vLLM's metrics."),
 }
 _READ_OWN_FLAGS = ("simulate", "compare")

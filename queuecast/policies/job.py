@@ -32,3 +32,6 @@ class Job:
     preemptible: bool = False
     prefix: Prefix = ()
     """Filled in only for a router that reads it."""
+    prompt: str = ""
+    """For a predictor: the prompt's text where it is known, or the two ends of a long one."""
+    route: str = ""

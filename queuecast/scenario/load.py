@@ -39,8 +39,11 @@ _OUTDATED = {
 """Changing one of these drops what was known only of the old value."""
 
 
-def load_scenario(source: Source, settings: Mapping[str, object]) -> Scenario:
-    """Every way in ends here, so a Scenario that the simulator gets has been checked."""
+def load_scenario(source: Source, settings: Mapping[str, object], *, sidecar: bool = False) -> Scenario:
+    """Every way in ends here, so a Scenario that the simulator gets has been checked.
+
+    A `sidecar` always has a limit in flight: `auto`, unless one is set.
+    """
     if not isinstance(source, str | PathLike | None):
         raise InputError("A scenario is the path of a file. Give settings as keywords: simulate(**settings).")
     scenario = Scenario() if source is None else _read(Path(source))
@@ -49,6 +52,8 @@ def load_scenario(source: Source, settings: Mapping[str, object]) -> Scenario:
     if scenario.fleet and "fleet" not in changes:
         changes["fleet"] = _overlay_fleet(scenario.fleet, changes)
     scenario = overlay(scenario, changes)
+    if sidecar and scenario.max_in_flight is None:
+        scenario = msgspec.structs.replace(scenario, max_in_flight="auto")
     check(scenario)
     return scenario
 

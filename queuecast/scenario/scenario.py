@@ -8,6 +8,7 @@ from queuecast.hardware.gpus import Gpu
 from queuecast.hardware.prices import Price
 from queuecast.hardware.settings import EngineSettings
 from queuecast.policies.tenants import Positive, RequestClass, Share, Tenant
+from queuecast.scenario.proxy import ProxySettings
 from queuecast.traces.settings import MAX_REQUESTS, Pattern, Synthetic
 
 FORMAT_VERSION = 1
@@ -122,6 +123,7 @@ class Scenario(EngineSettings, frozen=True, kw_only=True, forbid_unknown_fields=
     shed: Annotated[bool, _help("Give up on a held request that cannot meet its TTFT SLO.")] = False
     backend_metrics: Annotated[bool, _help("Whether the replicas have /metrics to scrape.")] = True
     metrics_age_s: Annotated[float, _within(0.01, 3600, "How old scraped metrics get.")] = 0.5
+    proxy: ProxySettings = ProxySettings()
 
     slo_ttft_ms: Annotated[float, _positive("The longest acceptable time to first token.")] | None = None
     slo_tpot_ms: Annotated[float, _positive("The longest acceptable time per token.")] | None = None

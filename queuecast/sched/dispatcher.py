@@ -33,6 +33,7 @@ class Dispatcher:
 
     Replicas are numbered through the targets in order. Every job that is submitted is either refused or sent,
     and for one that was sent the driver calls `release` and `settle` once each, but not from within `send`.
+    The methods from `cancel` on are for what only a live driver meets: clients that leave, and replicas that fail.
     """
 
     def __init__(self, targets: Sequence[Target], rules: Rules, send: Send, refuse: Refuse) -> None:
@@ -55,6 +56,8 @@ class Dispatcher:
             if rules.max_in_flight == "auto"
             else []
         )
+        self._down: set[int] = set()
+        self._most_in_flight = rules.max_in_flight if isinstance(rules.max_in_flight, int) else inf
         self._shedding = rules.gate.shedding if rules.gate else None
         self.watches_tokens = bool(self._auto or self._shedding)
         """Whether it has to be told of first tokens."""
@@ -85,10 +88,11 @@ class Dispatcher:
         if predictor is not None:
             predicted = predictor.predict(job)
             job.predicted_tokens = min(predicted, job.max_tokens or predicted)
-        lane = self._only_lane or self._lane(place(job, self._targets))
-        if not lane.loads.replicas:
-            self._refuse(job, Refusal("no_model"), now_s)
-        elif gate is not None and (refusal := gate.enter(job, now_s, None if lane.loads.open else self.held)):
+        lane = self._only_lane or self._place(job)
+        refusal = None if lane.loads.open else self._unserved(lane)
+        if gate is not None and refusal is None:
+            refusal = gate.enter(job, now_s, None if lane.loads.open else self.held)
+        if refusal is not None:
             self._refuse(job, refusal, now_s)
         elif lane.loads.open:
             self._dispatch(job, lane, now_s)
@@ -99,9 +103,7 @@ class Dispatcher:
         """Give up on the jobs that have waited too long."""
         while self.due_s <= now_s:
             *_, reason, job = heappop(self._expiries)
-            self._let_go(job, served=False)
-            assert self._rules.gate is not None
-            self._rules.gate.settle(job, now_s, 0)
+            self.cancel(job, now_s)
             self._refuse(job, Refusal(reason), now_s)
 
     def first_token(self, job: Job, replica: int, now_s: float) -> None:
@@ -130,20 +132,104 @@ class Dispatcher:
                 self._auto[replica].returned(job)
             self._refill(replica, now_s)
 
-    def settle(self, job: Job, replica: int, now_s: float, output_tokens: int) -> None:
-        """A job has ended. With no output tokens, it was not served."""
+    def settle(
+        self,
+        job: Job,
+        replica: int,
+        now_s: float,
+        output_tokens: int,
+        whole: bool = True,
+        input_tokens: int = 0,
+    ) -> None:
+        """A job has ended. With no output tokens, it was not served.
+
+        An answer that is not `whole` is charged, but teaches nothing. `input_tokens` corrects the job's estimate.
+        """
         rules = self._rules
-        if rules.predictor is not None and output_tokens:
+        if rules.predictor is not None and output_tokens and whole:
             rules.predictor.observe(job, output_tokens)
         if rules.gate is not None:
-            rules.gate.settle(job, now_s, output_tokens and job.input_tokens + output_tokens)
+            rules.gate.settle(
+                job, now_s, output_tokens and (input_tokens or job.input_tokens) + output_tokens
+            )
         if rules.max_in_flight is not None:
             for lane in self._lanes_of[replica]:
                 lane.queue.settle(job, output_tokens)
         if self.watches_tokens:
             decode_s = now_s - self._since_s.pop(job)
-            if self._auto and job.streams and output_tokens > 1:
+            if self._auto and job.streams and output_tokens > 1 and whole:
                 self._auto[replica].paced(decode_s / (output_tokens - 1))
+
+    def cancel(self, job: Job, now_s: float) -> None:
+        """A held job is no longer wanted. It is neither sent nor refused, and costs its tenant nothing."""
+        self._let_go(job, served=False)
+        if self._rules.gate is not None:
+            self._rules.gate.settle(job, now_s, 0)
+
+    def recall(self, job: Job, replica: int, now_s: float) -> None:
+        """In place of `settle` and `release`, for a job that is to `resume`."""
+        for lane in self._lanes_of[replica]:
+            lane.queue.settle(job, 0)
+        self._since_s.pop(job, None)
+        self.release(job, replica, now_s)
+
+    def resume(self, job: Job, now_s: float) -> None:
+        """Take a job that was admitted, predicted and charged before. If that was here, give a copy with a new id."""
+        gate, lane = self._rules.gate, self._place(job)
+        if refusal := self._unserved(lane):
+            if gate is not None:
+                gate.settle(job, now_s, 0)
+            self._refuse(job, refusal, now_s)
+        elif lane.loads.open:
+            self._dispatch(job, lane, now_s)
+        else:
+            if gate is not None:
+                gate.join_queue(job)
+            self._hold(job, lane, now_s)
+
+    def adopt(self, job: Job, replica: int, sent_s: float) -> None:
+        """Count a job that an earlier dispatcher sent. If its stream has begun, `first_token` is to follow."""
+        self.in_flight[replica] += 1
+        self._load[replica] = (self.in_flight[replica] + 1) / self._weights[replica]
+        if self.watches_tokens:
+            self._since_s[job] = sent_s
+        if self._auto:
+            self._auto[replica].sent(job)
+        self._check_room(replica)
+
+    def scrape_failed(self, replica: int, now_s: float) -> None:
+        """Go on as for a replica that has no metrics."""
+        self._waiting[replica] = 0
+        if self._auto:
+            self._auto[replica].scrape_failed()
+            self._refill(replica, now_s)
+
+    def went_down(self, replica: int) -> list[Job]:
+        """Send a replica no more. Returns the held jobs that have none left to wait for, which are to `resume`."""
+        self._down.add(replica)
+        self._check_room(replica)
+        stranded = [job for job, lane in self._held.items() if self._down.issuperset(lane.loads.replicas)]
+        for job in stranded:
+            self._let_go(job, served=False)
+        return stranded
+
+    def came_up(self, replica: int, now_s: float) -> None:
+        self._down.discard(replica)
+        self._refill(replica, now_s)
+
+    def _place(self, job: Job) -> _Lane:
+        """Where the job belongs or, while all replicas there are down, the best of those that are up."""
+        lane = self._lane(place(job, self._targets))
+        if self._down and self._down.issuperset(lane.loads.replicas):
+            up = sorted({target for i, target in enumerate(self._target_of) if i not in self._down})
+            if placed := place(job, [self._targets[i] for i in up]):
+                return self._lane(tuple(up[i] for i in placed))
+        return lane
+
+    def _unserved(self, lane: _Lane) -> Refusal | None:
+        if not lane.loads.replicas:
+            return Refusal("no_model")
+        return Refusal("no_backend") if self._down and self._down.issuperset(lane.loads.replicas) else None
 
     def _lane(self, targets: tuple[int, ...]) -> _Lane:
         if targets not in self._lanes:
@@ -205,10 +291,8 @@ class Dispatcher:
             self._dispatch(job, lane, now_s)
 
     def _check_room(self, replica: int) -> None:
-        has_room = (
-            self._auto[replica].has_room()
-            if self._auto
-            else self.in_flight[replica] != self._rules.max_in_flight
+        has_room = replica not in self._down and (
+            self._auto[replica].has_room() if self._auto else self.in_flight[replica] < self._most_in_flight
         )
         if has_room != self._has_room[replica]:
             self._has_room[replica] = has_room

@@ -13,9 +13,9 @@ from queuecast.files.errors import InputError
 from queuecast.files.table_writer import Cell, Columns, write_table
 from queuecast.traces.formats import lay_out
 from queuecast.traces.prefixes import as_hex, cut_to_prompts, digest, salted
+from queuecast.traces.settings import LOG_VERSION
 from queuecast.traces.status import ABORTED, FAILED, OK, REJECTED, STATUSES, Statuses, as_demand
 from queuecast.traces.tabular import (
-    LOG_VERSION,
     VERSION_COLUMN,
     in_arrival_order,
     read_request_table,

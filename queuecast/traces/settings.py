@@ -10,6 +10,7 @@ from queuecast.files.errors import InputError, unknown
 
 Pattern = Literal["recorded", "poisson", "gamma", "even", "daily"]
 
+LOG_VERSION = 1
 MAX_REQUESTS = 50_000_000
 MAX_TOKENS = 2**31 - 1
 """Of one prompt or one answer."""

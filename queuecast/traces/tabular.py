@@ -14,11 +14,10 @@ from queuecast.files.numbers import plain_number
 from queuecast.files.table import Table, read_table
 from queuecast.traces.formats import BAILIAN, Layout, expected_names
 from queuecast.traces.prefixes import blocks_in, cut_to_prompts, id_counts, read_prefixes
-from queuecast.traces.settings import MAX_TOKENS
+from queuecast.traces.settings import LOG_VERSION, MAX_TOKENS
 from queuecast.traces.status import FAILED, OK, REJECTED, Statuses, read_statuses
 from queuecast.traces.trace import Floats, Ints, Trace
 
-LOG_VERSION = 1
 VERSION_COLUMN = "log_version"
 
 _SPREADSHEET_DAYS = (40_000, 60_000)  # The years 2009 to 2064, as spreadsheets count.

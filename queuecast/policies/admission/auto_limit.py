@@ -95,3 +95,6 @@ class AutoLimit:
     def _narrow(self, by: float) -> None:
         self.window = max(self._least_window, self.window - by)
         self._held_back = False
+
+    def scrape_failed(self) -> None:
+        self._started_at_scrape = inf

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from math import inf
 from typing import Literal, NamedTuple
 
@@ -10,7 +11,7 @@ from queuecast.policies.admission.shedding import Shedding
 from queuecast.policies.job import Job
 from queuecast.policies.tenants import RequestClass, Tenant
 
-Reason = Literal["too_long", "no_model", "quota", "queue_full", "timeout", "shed"]
+Reason = Literal["too_long", "no_model", "no_backend", "quota", "queue_full", "timeout", "shed"]
 
 _BEST_EFFORT = 1_000_000
 """The priority of a preemptible class that names none."""
@@ -39,13 +40,21 @@ class Gate:
         self._tenants = tenants
         self._classes = classes
         self._usual = usual
-        self._max_queued = max_queued
+        self._max_queued = inf if max_queued is None else max_queued
         self._queued: Counter[str] = Counter()
         self._quotas = {
             name: Quota(tenant.tokens_per_s, tenant.burst_tokens or _BURST_S * tenant.tokens_per_s)
             for name, tenant in tenants.items()
             if tenant.tokens_per_s
         }
+
+    def inherit(self, earlier: "Gate") -> None:
+        """New terms forgive no debt."""
+        for name, quota in self._quotas.items():
+            if spent := earlier._quotas.get(name):
+                self._quotas[name] = replace(
+                    spent, tokens_per_s=quota.tokens_per_s, burst_tokens=quota.burst_tokens
+                )
 
     def classify(self, job: Job) -> None:
         """Give a job the terms of its class."""
@@ -67,10 +76,10 @@ class Gate:
             return Refusal("quota", wait_s)
         if queued is not None:
             tenant = self._tenants.get(job.tenant)
-            if queued == self._max_queued or (tenant and self._queued[job.tenant] == tenant.max_queued):
+            own_most = inf if tenant is None or tenant.max_queued is None else tenant.max_queued
+            if queued >= self._max_queued or self._queued[job.tenant] >= own_most:
                 return Refusal("queue_full")
-            if tenant:
-                self._queued[job.tenant] += 1
+            self.join_queue(job)
         if quota:
             quota.charge(job.input_tokens + job.predicted_tokens, now_s)
         return None
@@ -81,6 +90,10 @@ class Gate:
         timeout_at_s = job.arrival_s + (timeout_s or self._usual.queue_timeout_s or inf)
         shed_at_s = self.shedding.last_chance_s(job) if self.shedding else inf
         return (shed_at_s, "shed") if shed_at_s < timeout_at_s else (timeout_at_s, "timeout")
+
+    def join_queue(self, job: Job) -> None:
+        if job.tenant in self._tenants:
+            self._queued[job.tenant] += 1
 
     def leave_queue(self, job: Job) -> None:
         if job.tenant in self._tenants:

@@ -14,12 +14,11 @@ import msgspec
 from yarl import URL
 
 from queuecast.files.errors import InputError
+from queuecast.sched.sockets import KEEP_ALIVE_S, allow_many_sockets
 
 KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
 CONNECT_S = 10.0
 PAGE_S = 30.0
-KEEP_ALIVE_S = 2.0
-"""Well under the 5 s after which vLLM closes an idle connection, so that no request meets a closing one."""
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -86,7 +85,7 @@ def root_of(url: str) -> str:
 async def connect(root: str, silence_s: float) -> AsyncIterator[Endpoint]:
     """A stream may last as long as it likes, but not fall silent for `silence_s`."""
     key = _key()
-    _allow_many_sockets()
+    allow_many_sockets()
     tracing = aiohttp.TraceConfig()
     tracing.on_request_headers_sent.append(_stamp)
     async with aiohttp.ClientSession(
@@ -113,14 +112,3 @@ def _key() -> str:
                 raise InputError(f"{name} has a character that no HTTP header can carry. Set it again.")
             return key
     return ""
-
-
-def _allow_many_sockets() -> None:
-    """The usual limit of 1,024 open files is less than one GPU's batch and queue."""
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if soft != resource.RLIM_INFINITY:
-            most = max(soft, 10_240) if hard == resource.RLIM_INFINITY else hard
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
-from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from queuecast.files.errors import InputError
@@ -13,6 +12,7 @@ from queuecast.hardware.settings import EngineSettings
 from queuecast.hardware.vllm_args import parse_vllm_args
 from queuecast.sched.bench.dialect import refused_key
 from queuecast.sched.bench.endpoint import JSON_ERRORS, NETWORK_ERRORS, Endpoint
+from queuecast.sched.samples import samples
 
 _CACHE_FLAGS = {
     "block_size": "block-size",
@@ -88,8 +88,8 @@ async def describe(endpoint: Endpoint, served_model: str | None, model: str | No
 
 async def generated_tokens(endpoint: Endpoint) -> float | None:
     """For all of the server's clients, since it started."""
-    samples = await _samples(endpoint, "vllm:generation_tokens_total")
-    return sum(each.value for each in samples) if samples else None
+    counters = await _samples(endpoint, "vllm:generation_tokens_total")
+    return sum(each.value for each in counters) if counters else None
 
 
 async def _models(endpoint: Endpoint) -> list[_Model]:
@@ -127,11 +127,7 @@ def _choose(endpoint: Endpoint, models: list[_Model], served_model: str | None, 
 
 
 async def _samples(endpoint: Endpoint, name: str) -> list[Sample]:
-    page = (await endpoint.page("/metrics")).decode(errors="replace")
-    lines = "\n".join(re.findall(rf"(?m)^{name}[{{ ].*", page))
-    with suppress(ValueError, IndexError):
-        return [sample for family in text_string_to_metric_families(lines) for sample in family.samples]
-    return []
+    return samples(await endpoint.page("/metrics"), name)
 
 
 async def _config_flags(endpoint: Endpoint) -> list[str]:

@@ -20,6 +20,7 @@ FACTS_FILE = "run.json"
 
 _LATE_MS = 50
 _MANY_FAILED = 0.05
+_MOSTLY = 0.5
 
 
 def read_folder(folder: Path) -> Run:
@@ -78,9 +79,15 @@ def from_log(name: str, place: str, facts: Facts, log: RequestLog) -> Run:
             f"{name}: the client ran {facts.lateness_p99_ms:,.0f} ms late, so its clock may be off too."
         )
     if log.estimated is not None and log.estimated.any():
+        if (share := log.estimated[log.status == OK].mean()) > _MOSTLY:
+            raise InputError(
+                f"{place}: the token counts of {share:.0%} of its answers are estimates, too many to fit timings "
+                "to. Have the server report usage; in a proxy, set ask_usage = true under [proxy]."
+            )
         notes.append(f"{name}: the token counts of {int(log.estimated.sum()):,} requests are estimates.")
 
-    rows = np.flatnonzero((log.status == OK) | (log.status == ABORTED))
+    reached = True if log.replica is None else log.replica >= 0  # A client may leave while a proxy holds it.
+    rows = np.flatnonzero((log.status == OK) | ((log.status == ABORTED) & reached))
     rows = rows[np.argsort(log.arrival_s[rows], kind="stable")]
     trace = replace(log.trace.take(rows), arrival_s=log.arrival_s[rows] - log.arrival_s[rows[0]])
     log = RequestLog(trace, log.status[rows], log.ttft_s[rows], log.e2e_s[rows], log.queue_s[rows])

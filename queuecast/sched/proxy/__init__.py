@@ -1,0 +1,1 @@
+"""The sidecar: the dispatcher, driven by real HTTP. Read `exchange.py` first, which is the life of a request."""

@@ -1,0 +1,124 @@
+"""One server behind the proxy: its connections, its health and its metrics."""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from math import isfinite
+
+from queuecast.sched.proxy.config import Address
+from queuecast.sched.proxy.messages import Headers
+from queuecast.sched.proxy.upstream import Upstream
+from queuecast.sched.samples import samples
+from queuecast.sched.sockets import KEEP_ALIVE_S
+
+_CONNECT_S = 5.0
+_PAGE_S = 5.0
+_MOST_PAGE_BYTES = 16 << 20
+_QUEUE_GAUGES = ("vllm:num_requests_waiting", "llamacpp:requests_deferred")
+
+
+class Backend:
+    """There is no limit on connections: how many requests it is sent is the dispatcher's decision alone."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.up = False
+        self.waiting: int | None = None
+        """Its own queue at the last scrape; None if that failed."""
+        self.kv_tokens = 0
+        """As its metrics tell, or 0."""
+        self._idle: dict[Upstream, None] = {}
+        self._tls = ssl.create_default_context(cafile=address.ca_file) if address.tls else None
+        self._own_lines = b"host: %b\r\n" % address.authority
+        if address.key:
+            self._own_lines += b"authorization: Bearer %b\r\nx-api-key: %b\r\n" % (address.key, address.key)
+
+    def head(self, method: bytes, target: bytes, lines: bytes) -> bytes:
+        return b"%b %b%b HTTP/1.1\r\n%b%b\r\n" % (method, self.address.root, target, self._own_lines, lines)
+
+    def take_idle(self) -> Upstream | None:
+        """The one used last, which is the least likely to have been closed."""
+        while self._idle:
+            upstream, _ = self._idle.popitem()
+            if not upstream.transport.is_closing():
+                return upstream
+        return None
+
+    async def connect(self) -> Upstream:
+        """Raises OSError."""
+        async with asyncio.timeout(_CONNECT_S):
+            transport, upstream = await asyncio.get_running_loop().create_connection(
+                lambda: Upstream(self._idle), self.address.host, self.address.port, ssl=self._tls
+            )
+        if transport.is_closing():
+            raise ConnectionResetError("it closed the connection")
+        return upstream
+
+    def tick(self, tick_s: float) -> None:
+        for upstream in list(self._idle):
+            upstream.idle_ticks += 1
+            if upstream.idle_ticks * tick_s >= KEEP_ALIVE_S:
+                upstream.abort()
+
+    def close_idle(self) -> None:
+        self.tick(KEEP_ALIVE_S)
+
+    async def check_health(self) -> None:
+        """Raises OSError. A server without the page is up: it has answered."""
+        status, _ = await self._get(self.address.health_path)
+        if status >= 500:
+            raise OSError(f"its health check answers {status}")
+
+    async def scrape(self) -> None:
+        page = b""
+        with suppress(OSError):
+            status, body = await self._get(b"/metrics")
+            page = body if status == 200 else b""
+        queues = next(filter(None, (samples(page, name) for name in _QUEUE_GAUGES)), [])
+        waiting = sum(each.value for each in queues)
+        self.waiting = max(0, int(waiting)) if queues and isfinite(waiting) else None
+        if not self.kv_tokens:
+            sizes = (
+                each.labels.get("kv_cache_size_tokens", "")
+                for each in samples(page, "vllm:cache_config_info")
+            )
+            self.kv_tokens = sum(map(int, filter(str.isdecimal, sizes)))
+
+    async def _get(self, path: bytes) -> tuple[int, bytes]:
+        upstream = self.take_idle()
+        while True:
+            upstream = upstream or await self.connect()
+            page = _Page()
+            upstream.send(self.head(b"GET", path, b""), b"", page)
+            try:
+                async with asyncio.timeout(_PAGE_S):
+                    await page.ended.wait()
+            finally:
+                if not page.complete:
+                    upstream.abort()
+            if page.complete:
+                return page.status, bytes(page.body)
+            if not page.stale:
+                raise OSError("it broke off its answer")
+            upstream = None
+
+
+class _Page:
+    def __init__(self) -> None:
+        self.status = 0
+        self.body = bytearray()
+        self.complete = self.stale = False
+        self.ended = asyncio.Event()
+
+    def on_head(self, status: int, headers: Headers) -> None:
+        self.status = status
+
+    def on_piece(self, piece: bytes, last: bool) -> None:
+        self.body += piece
+        self.complete = last
+        if last or len(self.body) > _MOST_PAGE_BYTES:
+            self.ended.set()
+
+    def on_lost(self, stale: bool) -> None:
+        self.stale = stale
+        self.ended.set()

@@ -1,0 +1,279 @@
+"""A client's connection: reads requests within the limits, and has them answered one at a time."""
+
+import asyncio
+from contextlib import suppress
+from math import inf
+from typing import TYPE_CHECKING, cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, parse_url
+
+from queuecast.sched.proxy.messages import Problem, ProblemError, Request, explain, status_line
+from queuecast.sched.proxy.routes import find_route
+
+if TYPE_CHECKING:
+    from queuecast.sched.proxy.relay import Relay
+    from queuecast.sched.proxy.server import Proxy
+
+_LEAST_BYTES_PER_S = 1024
+_LINGER_S = 5.0
+_MOST_PIPELINED = 32
+
+_TOO_LARGE = Problem(413, "body_too_large", "The body is larger than the proxy's max_body_mb.")
+_HEAD_TOO_LARGE = Problem(431, "headers_too_large", "The headers are larger than the proxy's max_header_kb.")
+_NO_ROOM = Problem(429, "queue_full", "The proxy holds as many bytes of requests as it may.", 1.0)
+_TOO_MANY = Problem(429, "too_many_connections", "The proxy has as many connections as it may.", 1.0)
+_TOO_SLOW = Problem(408, "slow_client", "The request did not arrive in time.")
+
+
+def _malformed(what: object) -> Problem:
+    return Problem(400, "bad_http", f"The request is malformed: {what}.")
+
+
+class Client(asyncio.Protocol):
+    def __init__(self, proxy: "Proxy") -> None:
+        self.relay: Relay | None = None
+        self.paused = False
+        """Whether it has fallen behind in reading."""
+        self._proxy = proxy
+        self._parser: HttpRequestParser | None = HttpRequestParser(self)  # None once no more is to be read.
+        self._reading: Request | None = None
+        self._pieces = bytearray()
+        self._in_body = False
+        self._unparsed_bytes = 0  # Since the parser last gave something up.
+        self._waiting: list[Request] = []  # The first is being answered, if `_busy`.
+        self._busy = False
+        self._read_by_s = proxy.clock() + proxy.settings.client_timeout_s
+        self._write_by_s = inf
+        self._unsent_bytes = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._proxy.clients.add(self)
+        if len(self._proxy.clients) > self._proxy.settings.max_connections:
+            self._reject(_TOO_MANY)
+            self._answer_next()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._proxy.clients.discard(self)
+        self._stop_reading()
+        if self.relay is not None:
+            self.relay.abort()
+        self._drop_waiting()
+
+    def data_received(self, data: bytes) -> None:
+        if self._parser is None:
+            return
+        self._unparsed_bytes += len(data)
+        try:
+            self._parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except HttpParserError as error:
+            cause = error.__context__
+            self._reject(cause.problem if isinstance(cause, ProblemError) else _malformed(error))
+        if self._unparsed_bytes > self._proxy.max_header_bytes and self._parser is not None:
+            self._reject(_HEAD_TOO_LARGE)
+        self._answer_next()
+
+    def pause_writing(self) -> None:
+        self.paused = True
+        if self.relay is not None:
+            self.relay.pause(True)
+
+    def resume_writing(self) -> None:
+        self.paused, self._write_by_s = False, inf
+        if self.relay is not None:
+            self.relay.pause(False)
+        elif self._waiting:
+            asyncio.get_running_loop().call_soon(self._answer_next)
+
+    def on_message_begin(self) -> None:
+        self._reading, self._in_body = Request(), False
+        self._read_by_s = self._proxy.clock() + self._proxy.settings.client_timeout_s
+
+    def on_url(self, part: bytes) -> None:
+        assert self._reading is not None
+        self._reading.target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._in_body:  # Trailers are dropped.
+            assert self._reading is not None
+            self._reading.headers.append((name.lower(), value))
+
+    def on_headers_complete(self) -> None:
+        request, parser, proxy = self._reading, self._parser, self._proxy
+        assert request is not None
+        assert parser is not None
+        head_bytes_at_most, self._unparsed_bytes, self._in_body = self._unparsed_bytes, 0, True
+        request.named = named = dict(request.headers)
+        request.method = parser.get_method()
+        version = parser.get_http_version()
+        request.takes_chunks = version == "1.1"
+        request.keep_alive = request.takes_chunks and parser.should_keep_alive()
+        if not request.target.startswith(b"/"):
+            request.target = _origin_form(request.target)
+        request.route = find_route(request.method, request.target.partition(b"?")[0])
+
+        if (
+            not 0 < head_bytes_at_most <= proxy.max_header_bytes
+            and _head_bytes(request) > proxy.max_header_bytes
+        ):
+            raise ProblemError(_HEAD_TOO_LARGE)
+        if version not in ("1.0", "1.1") or request.method == b"CONNECT":
+            raise ProblemError(_malformed("the proxy relays HTTP/1.1, and opens no tunnels"))
+        if b"transfer-encoding" in named:
+            codings = [
+                value.strip().lower() for name, value in request.headers if name == b"transfer-encoding"
+            ]
+            if codings != [b"chunked"] or not request.takes_chunks or b"content-length" in named:
+                raise ProblemError(_malformed("its length is ambiguous"))
+        if len(self._waiting) >= _MOST_PIPELINED:
+            raise ProblemError(Problem(429, "queue_full", "Too many requests wait on this connection.", 1.0))
+        proxy.intake.authorise(request)
+        if int(named.get(b"content-length", 0)) > proxy.max_body_bytes:
+            raise ProblemError(_TOO_LARGE)
+        if b"expect" in named and request.takes_chunks and not (self._waiting or parser.should_upgrade()):
+            self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def on_body(self, piece: bytes) -> None:
+        request, proxy = self._reading, self._proxy
+        assert request is not None
+        self._unparsed_bytes = 0
+        request.buffered_bytes += len(piece)
+        proxy.buffered_bytes += len(piece)
+        if request.buffered_bytes > proxy.max_body_bytes:
+            raise ProblemError(_TOO_LARGE)
+        if proxy.buffered_bytes > proxy.max_buffered_bytes:
+            raise ProblemError(_NO_ROOM)
+        if request.body:
+            self._pieces += piece
+            patient_s = proxy.clock() + proxy.settings.client_timeout_s
+            self._read_by_s = min(self._read_by_s + len(piece) / _LEAST_BYTES_PER_S, patient_s)
+        else:
+            request.body = piece
+
+    def on_message_complete(self) -> None:
+        request = self._reading
+        assert request is not None
+        assert self._parser is not None
+        if self._parser.should_upgrade():
+            return
+        if self._pieces:
+            request.body += self._pieces
+            self._pieces = bytearray()
+        self._reading = None
+        self._waiting.append(request)
+
+    def write(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def closing_line(self, request: Request) -> bytes:
+        """The header that warns of the connection's end, if it is to end with this answer."""
+        request.keep_alive &= not self._proxy.draining
+        return b"" if request.keep_alive else b"connection: close\r\n"
+
+    def answer(self, request: Request, status: int, lines: bytes, body: bytes) -> None:
+        head = b"%b%b%bcontent-length: %d\r\n" % (
+            status_line(status),
+            lines,
+            self.closing_line(request),
+            len(body),
+        )
+        if request_id := request.named.get(b"x-request-id"):
+            head += b"x-request-id: %b\r\n" % request_id
+        self.write(b"%b\r\n%b" % (head, b"" if request.method == b"HEAD" else body))
+        self.answered(request)
+
+    def refuse(self, request: Request, problem: Problem) -> None:
+        self._proxy.metrics.refusals[problem.reason] += 1
+        self.answer(request, problem.status, *explain(problem, request.route.dialect))
+
+    def answered(self, request: Request) -> None:
+        self.relay, self._busy = None, False
+        if not self._waiting:  # The connection is lost.
+            return
+        self._proxy.buffered_bytes -= self._waiting.pop(0).buffered_bytes
+        self._read_by_s = self._proxy.clock() + self._proxy.settings.client_timeout_s
+        if not request.keep_alive:
+            self._hang_up(linger=request.problem is not None)
+        elif self._waiting:  # Not from here, which may be inside the dispatcher.
+            asyncio.get_running_loop().call_soon(self._answer_next)
+
+    def tick(self, now_s: float) -> None:
+        """Nothing limits how long an answer takes, only how long either side may make no progress."""
+        unsent_bytes = self.transport.get_write_buffer_size()
+        if not unsent_bytes or unsent_bytes < self._unsent_bytes:
+            self._write_by_s = inf
+        elif self._write_by_s == inf:
+            self._write_by_s = now_s + self._proxy.settings.client_timeout_s
+        self._unsent_bytes = unsent_bytes
+        if now_s > self._write_by_s:
+            self.transport.abort()
+        elif self.relay is not None:
+            self.relay.tick(now_s)
+        elif self._waiting:
+            return
+        elif self._reading is None:
+            if now_s > self._read_by_s or self._proxy.draining:
+                self.transport.close()
+        elif now_s > self._read_by_s:
+            self._reject(_TOO_SLOW)
+            self._answer_next()
+
+    def _answer_next(self) -> None:
+        if self._waiting and not (self._busy or self.paused or self.transport.is_closing()):
+            self._busy = True
+            self._proxy.handle(self, self._waiting[0])
+
+    def _reject(self, problem: Problem) -> None:
+        """Where this request ends is not known, so it is the connection's last."""
+        request = self._reading or Request()
+        self._stop_reading()
+        request.problem, request.keep_alive, request.body = problem, False, b""
+        self._waiting.append(request)
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Some clients offer HTTP/2 with every request. The parser stops at an offer, so it reads the head again."""
+        request = self._reading
+        assert request is not None
+        lines = b"".join(b"%b: %b\r\n" % header for header in request.headers if header[0] != b"upgrade")
+        self._parser = HttpRequestParser(self)
+        version = b"1.1" if request.takes_chunks else b"1.0"
+        self.data_received(
+            b"%b %b HTTP/%b\r\n%b\r\n%b" % (request.method, request.target, version, lines, rest)
+        )
+
+    def _stop_reading(self) -> None:
+        if self._reading is not None:
+            self._proxy.buffered_bytes -= self._reading.buffered_bytes
+            self._reading.buffered_bytes = 0
+        self._parser, self._reading, self._pieces = None, None, bytearray()
+
+    def _drop_waiting(self) -> None:
+        self._proxy.buffered_bytes -= sum(request.buffered_bytes for request in self._waiting)
+        self._waiting.clear()
+
+    def _hang_up(self, *, linger: bool) -> None:
+        """Closing on a client that is still sending would reset the connection before it has read the answer."""
+        self._stop_reading()
+        self._drop_waiting()
+        if linger and not self.transport.is_closing():
+            self._read_by_s = self._proxy.clock() + _LINGER_S
+            with suppress(OSError):
+                self.transport.write_eof()
+        else:
+            self.transport.close()
+
+
+def _origin_form(target: bytes) -> bytes:
+    """Of a whole URL only the path counts: a request never chooses its server."""
+    try:
+        url = parse_url(target)
+    except HttpParserError:
+        raise ProblemError(_malformed("its target is no path")) from None
+    return b"/" + (url.path or b"").lstrip(b"/") + (b"?" + url.query if url.query else b"")
+
+
+def _head_bytes(request: Request) -> int:
+    return len(request.target) + sum(len(name) + len(value) + 4 for name, value in request.headers)

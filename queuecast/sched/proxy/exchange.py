@@ -1,0 +1,139 @@
+"""The life of a queued request: read, held, sent, metered, and accounted for once however it ends."""
+
+from typing import TYPE_CHECKING
+
+from queuecast.sched.proxy.asks import read_ask, with_usage, without_priority
+from queuecast.sched.proxy.backend import Backend
+from queuecast.sched.proxy.client import Client
+from queuecast.sched.proxy.intake import PRIORITY
+from queuecast.sched.proxy.log import Row
+from queuecast.sched.proxy.messages import Problem, ProblemError, Request
+from queuecast.sched.proxy.meter import Meter, UsageFilter
+from queuecast.sched.proxy.prompts import BLOCK_TOKENS, block_hashes
+from queuecast.sched.proxy.relay import Outcome, Relay
+
+if TYPE_CHECKING:
+    from queuecast.sched.proxy.server import Proxy
+
+
+class Exchange(Relay):
+    __slots__ = ("_filter", "_meter", "_text_bytes", "first_token_s", "job", "sent_s")
+    _drops = Relay._drops | {b"accept-encoding"}
+
+    def __init__(self, proxy: "Proxy", client: Client, request: Request) -> None:
+        """Raises ProblemError. Of the prompt only the body is kept, so a request that waits takes little more."""
+        if request.named.get(b"content-encoding", b"identity").lower() != b"identity":
+            raise ProblemError(Problem(415, "encoded_body", "Send the body without compression."))
+        ask = read_ask(request.body, request.route)
+        self.job = proxy.intake.job(next(proxy.scheduler.ids), proxy.clock(), request, ask)
+        self.sent_s = 0.0
+        self.first_token_s: float | None = None
+        self._text_bytes = 0 if ask.prompt.media or ask.prompt.token_ids else len(ask.prompt.text)
+        self._meter: Meter | None = None
+        self._filter = None
+        if ask.lacks_usage and proxy.settings.ask_usage:
+            request.body, self._filter = with_usage(request.body), UsageFilter()
+        if ask.priority is not None and request.key is not None:
+            request.body = without_priority(request.body)
+        super().__init__(proxy, client, request)
+
+    def start(self) -> None:
+        self._proxy.scheduler.submit(self)
+
+    def send(self, backend: Backend, now_s: float) -> None:
+        self.sent_s = now_s
+        self._go(backend)
+
+    def on_piece(self, piece: bytes, last: bool) -> None:
+        if (meter := self._meter) is not None:
+            meter.feed(piece)
+            if self.first_token_s is None and meter.events:
+                self.first_token_s = self._proxy.clock()
+                self._proxy.scheduler.first_token(self, self.first_token_s)
+            if self._filter is not None:
+                piece = self._filter.pass_on(piece, last=last)
+        Relay.on_piece(self, piece, last)
+
+    def _lines(self, drops: frozenset[bytes]) -> bytes:
+        own = b"accept-encoding: identity\r\n"  # A compressor would hold tokens back, and hide them from the meter.
+        if self._proxy.settings.send_priority:
+            drops, own = drops | {PRIORITY}, b"%b%b: %d\r\n" % (own, PRIORITY, self.job.priority)
+        return Relay._lines(self, drops) + own
+
+    def _inspect(self, named: dict[bytes, bytes]) -> bool:
+        encoding = named.get(b"content-encoding")
+        if self._status < 300:
+            self._meter = Meter(named.get(b"content-type", b""), encoding)
+        if self._meter is None or not self._meter.is_stream or encoding not in (None, b"identity"):
+            self._filter = None
+        return self._filter is not None
+
+    def _may_repeat(self) -> bool:
+        return True
+
+    def _start_again(self) -> None:
+        self._proxy.scheduler.retry(self)
+
+    def _end(self, outcome: Outcome) -> None:
+        Relay._end(self, outcome)
+        proxy, now_s = self._proxy, self._proxy.clock()
+        row = self._row(outcome, now_s)
+        served = self.backend is not None and (row.status in ("ok", "aborted") or row.output_tokens > 0)
+        whole = row.status == "ok" and row.output_tokens > 0
+        proxy.scheduler.end(self, now_s, row.input_tokens, max(row.output_tokens, 1) if served else 0, whole)
+        proxy.metrics.count(row)
+        if proxy.log is not None:
+            self._add_prompt(row)
+            proxy.log.append(row)
+
+    def _row(self, outcome: Outcome, now_s: float) -> Row:
+        job, meter, proxy = self.job, self._meter, self._proxy
+        row = Row(
+            arrival_s=round(proxy.epoch_s + job.arrival_s, 6),
+            input_tokens=job.input_tokens,
+            e2e_s=None if outcome == "rejected" else now_s - job.arrival_s,
+            status=outcome,
+            tenant=job.tenant or None,
+            request_class=job.request_class or None,
+            model=job.model or None,
+            priority=job.priority or None,
+            max_tokens=job.max_tokens or None,
+            predicted_tokens=job.predicted_tokens or None,
+        )
+        if self.backend is not None:
+            row.queue_s, row.replica = self.sent_s - job.arrival_s, proxy.numbers[self.backend.address.url]
+        if self.first_token_s is not None:
+            row.ttft_s = self.first_token_s - job.arrival_s
+        if meter is not None:
+            self._add_counts(row, meter)
+        elif self._status:
+            row.status = "rejected" if self._status in (429, 503) else "failed"
+        return row
+
+    def _add_counts(self, row: Row, meter: Meter) -> None:
+        meter.close()
+        if meter.failed:
+            row.status = "failed"
+        elif meter.ended:  # A client may well hang up at the last event, before the last byte.
+            row.status = "ok"
+        ruler = self._proxy.intake.ruler(self.job.model)
+        if meter.input_tokens:
+            row.input_tokens, row.cached_tokens = meter.input_tokens, meter.cached_tokens
+            if self._text_bytes:
+                ruler.learn(self._text_bytes, meter.input_tokens)
+        output_tokens = 0 if self._request.route.work == "embedding" else meter.output_tokens
+        if output_tokens is None:
+            row.output_tokens = (
+                meter.events if meter.is_stream else round(meter.text_bytes * ruler.tokens_per_byte)
+            )
+        else:
+            row.output_tokens = output_tokens
+            row.estimated = not (meter.input_tokens and row.status == "ok")
+
+    def _add_prompt(self, row: Row) -> None:
+        proxy, request, model = self._proxy, self._request, self.job.model
+        prompt = read_ask(request.body, request.route).prompt
+        if hashes := block_hashes(prompt, model, row.input_tokens, proxy.intake.ruler(model), proxy.salt):
+            row.block_tokens, row.prefix_hashes = BLOCK_TOKENS, hashes
+        if proxy.settings.log_prompts and not prompt.token_ids:
+            row.prompt = prompt.text.decode(errors="replace")

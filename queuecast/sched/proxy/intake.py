@@ -1,0 +1,103 @@
+"""Makes a job of a request: who sent it, on what terms, and how large it is."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from hashlib import sha256
+from math import inf
+
+from queuecast.policies.job import Job
+from queuecast.sched.proxy.asks import Ask
+from queuecast.sched.proxy.config import Config
+from queuecast.sched.proxy.messages import Problem, ProblemError, Request
+from queuecast.sched.proxy.prompts import Ruler, excerpt, routing_prefix
+
+OTHERS = "(other)"
+PRIORITY = b"x-vllm-priority"
+
+_TENANT = b"x-llm-d-inference-fairness-id", b"x-gateway-inference-fairness-id"
+_CLASS = b"x-llm-d-inference-objective", b"x-gateway-inference-objective"
+_DEADLINE = b"x-llm-d-slo-ttft-ms"
+CLAIMS = frozenset((*_TENANT, *_CLASS, _DEADLINE, PRIORITY))
+"""Headers that count only where there are no keys."""
+
+_OPEN_PATHS = ("/queuecast/health", "/queuecast/ready")
+_NAME_CHARS = 200
+_MOST_NAMES = 256
+"""Of classes, and of models."""
+_MOST_PRIORITY = 1000
+
+
+class _Names:
+    """Policies keep state for each name, and clients choose the names. Those past a limit share one."""
+
+    def __init__(self, configured: Iterable[str], most: int) -> None:
+        self._known = {name: name for name in ("", *configured)}
+        self._most = len(self._known) + most
+
+    def admit(self, name: str) -> str:
+        if name in self._known:
+            return self._known[name]
+        if len(self._known) >= self._most or len(name) > _NAME_CHARS or not name.isprintable():
+            return OTHERS
+        self._known[name] = name
+        return name
+
+
+class Intake:
+    def __init__(self, config: Config, earlier: "Intake | None") -> None:
+        scenario = config.scenario
+        self._keys = config.keys
+        self._tenants = _Names(scenario.tenants, scenario.proxy.max_tenants)
+        self._classes = _Names(scenario.classes, _MOST_NAMES)
+        self._models = _Names((name for each in config.targets.values() for name in each.models), _MOST_NAMES)
+        self._by_prefix = scenario.router in ("prefix", "adaptive")
+        self._rulers: dict[str, Ruler] = dict(list(earlier._rulers.items())[:_MOST_NAMES]) if earlier else {}
+
+    def authorise(self, request: Request) -> None:
+        """Needs only the head, so a stranger's body is never kept."""
+        if not self._keys or request.route.path in _OPEN_PATHS:
+            return
+        scheme, _, bearer = request.named.get(b"authorization", b"").partition(b" ")
+        for key in bearer if scheme.lower() == b"bearer" else b"", request.named.get(b"x-api-key", b""):
+            if key and request.key is None:
+                request.key = self._keys.get(sha256(key.strip()).digest())
+        if request.key is None:
+            raise ProblemError(Problem(401, "bad_key", "The API key is missing or wrong."))
+        if request.route.is_own and not request.key.admin:
+            raise ProblemError(Problem(403, "not_admin", "This page needs an admin key."))
+
+    def ruler(self, model: str) -> Ruler:
+        return self._rulers.get(model) or self._rulers.setdefault(model, Ruler())
+
+    def job(self, number: int, now_s: float, request: Request, ask: Ask) -> Job:
+        model = self._models.admit(ask.model)
+        job = Job(
+            number,
+            now_s,
+            self.ruler(model).tokens(ask.prompt),
+            ask.max_tokens,
+            model=model,
+            streams=ask.streams,
+        )
+        job.prompt, job.route = excerpt(ask.prompt), request.route.path[-_NAME_CHARS:]
+        if self._by_prefix:
+            job.prefix = routing_prefix(ask.prompt, model, job.input_tokens)
+        if request.key is not None:
+            job.tenant, job.request_class = request.key.tenant, request.key.request_class
+        elif ask.priority is not None or not CLAIMS.isdisjoint(request.named):
+            self._believe(job, request.named, ask)
+        return job
+
+    def _believe(self, job: Job, named: dict[bytes, bytes], ask: Ask) -> None:
+        """A claim that makes no sense is ignored."""
+
+        def name(headers: tuple[bytes, bytes]) -> str:
+            return (named.get(headers[0]) or named.get(headers[1], b"")).decode(errors="replace").strip()
+
+        job.tenant, job.request_class = self._tenants.admit(name(_TENANT)), self._classes.admit(name(_CLASS))
+        with suppress(ValueError):
+            if isinstance(priority := named.get(PRIORITY, ask.priority), bytes | int):
+                job.priority = max(-_MOST_PRIORITY, min(int(priority), _MOST_PRIORITY))
+        with suppress(ValueError):
+            if 0 < (slo_ms := float(named.get(_DEADLINE, b"0"))) < inf:
+                job.deadline_s = job.arrival_s + slo_ms / 1e3

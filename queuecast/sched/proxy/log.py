@@ -1,0 +1,130 @@
+"""The request log, written a row at a time, so that neither a kill nor a full disk costs an earlier row."""
+
+import logging
+import os
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from queuecast.files.errors import InputError
+from queuecast.files.table_writer import csv_lines
+from queuecast.traces.settings import LOG_VERSION
+
+_log = logging.getLogger(__name__)
+
+
+class Row(Struct, kw_only=True, gc=False):
+    """How one request went. The columns are those of `traces.log`."""
+
+    arrival_s: float
+    """Since 1970, so that the rows of several runs and files share a clock."""
+    input_tokens: int
+    output_tokens: int = 0
+    ttft_s: float | None = None
+    e2e_s: float | None = None
+    queue_s: float | None = None
+    status: str
+    replica: int | None = None
+    cached_tokens: int | None = None
+    estimated: bool = True
+    tenant: str | None = None
+    request_class: str | None = field(default=None, name="class")
+    model: str | None = None
+    priority: int | None = None
+    max_tokens: int | None = None
+    predicted_tokens: float | None = None
+    block_tokens: int | None = None
+    prefix_hashes: str | None = None
+    prompt: str | None = None
+    log_version: int = LOG_VERSION
+
+
+_NAMES = Row.__struct_encode_fields__
+
+
+class LogFile:
+    """When `traffic.csv` is full it becomes `traffic.1.csv`, which becomes `traffic.2.csv`, and so on."""
+
+    def __init__(self, path: str, file_bytes: int, files: int) -> None:
+        self.path = Path(path).expanduser()
+        self.lost_rows = 0
+        self._file_bytes = file_bytes
+        self._files = files
+        if self.path.suffix.lower() not in (".csv", ".jsonl", ".ndjson"):
+            raise InputError(f"Cannot log to {path}: end its name in .csv or .jsonl.")
+        self._header = csv_lines([[name] for name in _NAMES]) if self.path.suffix.lower() == ".csv" else b""
+        self._file: FileIO | None = None
+        self._size = 0
+        self._failing = False
+        try:
+            self._open()
+        except OSError as error:
+            raise InputError(f"Cannot log to {path}: {error.strerror}.") from None
+
+    def append(self, row: Row) -> None:
+        """A row that cannot be written is counted, and the traffic goes on."""
+        cells = [round(cell, 6) if type(cell) is float else cell for cell in msgspec.structs.astuple(row)]
+        if self._header:
+            line = csv_lines([[cell] for cell in cells])
+        else:
+            filled = {name: cell for name, cell in zip(_NAMES, cells, strict=True) if cell is not None}
+            line = msgspec.json.encode(filled) + b"\n"
+        try:
+            if self._file is not None and self._size and self._size + len(line) > self._file_bytes:
+                self._rotate()
+            self._write(self._file or self._open(), line)
+        except OSError as error:
+            self.lost_rows += 1
+            if not self._failing:
+                _log.error(
+                    "Cannot log to %s: %s. Rows are lost until it works again.", self.path, error.strerror
+                )
+            self._failing = True
+        else:
+            self._failing = False
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with suppress(OSError):
+                file.close()
+
+    def _open(self) -> FileIO:
+        self._file = file = FileIO(self.path, "a+", opener=lambda path, flags: os.open(path, flags, 0o600))
+        self._size = os.fstat(file.fileno()).st_size
+        if self._size and not self._can_continue(file):
+            self._rotate()
+            return self._open()
+        return file
+
+    def _can_continue(self, file: FileIO) -> bool:
+        """Not a file with other columns, nor one whose last row was cut short: the next row would be lost in it."""
+        file.seek(-1, os.SEEK_END)
+        whole = file.read(1) == b"\n"
+        file.seek(0)
+        start = self._header or b'{"arrival_s":'
+        return whole and file.read(len(start)) == start
+
+    def _write(self, file: FileIO, line: bytes) -> None:
+        data = rest = line if self._size else self._header + line
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            if len(rest) < len(data):
+                file.truncate(file.tell() - (len(data) - len(rest)))
+            raise
+        self._size += len(data)
+
+    def _rotate(self) -> None:
+        self.close()
+        names = [
+            self.path,
+            *(self.path.with_suffix(f".{n}{self.path.suffix}") for n in range(1, self._files)),
+        ]
+        free = next((n for n, name in enumerate(names) if not name.exists()), len(names) - 1)
+        for n in reversed(range(free)):
+            names[n].replace(names[n + 1])

@@ -1,0 +1,211 @@
+"""Carries one request to a backend, and its answer back as it comes."""
+
+import asyncio
+import errno
+from math import inf
+from typing import TYPE_CHECKING, Literal
+
+from queuecast.policies.admission.gate import Refusal
+from queuecast.sched.proxy.asks import model_in
+from queuecast.sched.proxy.backend import Backend
+from queuecast.sched.proxy.client import Client
+from queuecast.sched.proxy.intake import CLAIMS
+from queuecast.sched.proxy.messages import (
+    HOP_BY_HOP,
+    Headers,
+    Problem,
+    Request,
+    passed_on,
+    refused,
+    status_line,
+)
+from queuecast.sched.proxy.upstream import Upstream
+from queuecast.sched.proxy.watch import describe
+
+if TYPE_CHECKING:
+    from queuecast.sched.proxy.server import Proxy
+
+Outcome = Literal["ok", "rejected", "aborted", "failed"]
+
+_CREDENTIALS = frozenset((b"authorization", b"x-api-key"))
+_ANSWER_DROPS = HOP_BY_HOP | {b"x-accel-buffering"}
+_OUR_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL)
+
+_BROKEN = Problem(502, "backend_failed", "The backend failed before it answered.")
+_SILENT = Problem(504, "backend_timeout", "The backend was silent for longer than backend_timeout_s.")
+
+
+class Relay:
+    """By itself, for a route that is not queued. Each way of ending goes through `_end`, once."""
+
+    __slots__ = (
+        "_attempts",
+        "_chunked",
+        "_client",
+        "_connecting",
+        "_head",
+        "_proxy",
+        "_request",
+        "_silent_by_s",
+        "_status",
+        "_upstream",
+        "backend",
+    )
+    _drops = HOP_BY_HOP | {b"host", b"content-length", b"expect"}
+
+    def __init__(self, proxy: "Proxy", client: Client, request: Request) -> None:
+        self.backend: Backend | None = None
+        self._proxy = proxy
+        self._client = client
+        self._request = request
+        self._upstream: Upstream | None = None
+        self._connecting: asyncio.Task[None] | None = None
+        self._attempts = 0
+        self._status = 0  # The backend's, once it has answered.
+        self._head = b""  # Goes out with the first piece.
+        self._chunked = False
+        self._silent_by_s = inf
+        client.relay = self
+
+    def start(self) -> None:
+        """To the first backend that is up and serves the body's model, or else to any that is up."""
+        targets = self._proxy.scheduler.targets
+        up = [backend for backend in targets if backend.up]
+        model = model_in(self._request.body) if len(up) > 1 else ""
+        if up:
+            self._go(next((backend for backend in up if model in targets[backend].models), up[0]))
+        else:
+            self.refuse(Refusal("no_backend"))
+
+    def refuse(self, refusal: Refusal) -> None:
+        self._end("rejected")
+        self._client.refuse(self._request, refused(refusal))
+
+    def abort(self) -> None:
+        """The client has gone."""
+        self._end("aborted")
+
+    def pause(self, paused: bool) -> None:
+        if self._upstream is not None:
+            self._upstream.pause(paused)
+
+    def tick(self, now_s: float) -> None:
+        if (upstream := self._upstream) is None:
+            return
+        if upstream.heard or self._client.paused or self._silent_by_s == inf:
+            upstream.heard, self._silent_by_s = False, now_s + self._proxy.settings.backend_timeout_s
+        elif now_s > self._silent_by_s:
+            self._fail(_SILENT)
+
+    def on_head(self, status: int, headers: Headers) -> None:
+        request, named = self._request, dict(headers)
+        self._status = status
+        sized = not self._inspect(named) and b"content-length" in named
+        lines = passed_on(
+            headers, named.get(b"connection"), _ANSWER_DROPS if sized else _ANSWER_DROPS | {b"content-length"}
+        )
+        if not sized and request.method != b"HEAD" and status not in (204, 304):
+            self._chunked = request.takes_chunks
+            lines += b"x-accel-buffering: no\r\n" + (
+                b"transfer-encoding: chunked\r\n" if self._chunked else b""
+            )
+        elif b"event-stream" in named.get(b"content-type", b""):
+            lines += b"x-accel-buffering: no\r\n"
+        self._head = b"%b%b%b\r\n" % (status_line(status), lines, self._client.closing_line(request))
+
+    def on_piece(self, piece: bytes, last: bool) -> None:
+        if self._chunked:
+            piece = b"%x\r\n%b\r\n" % (len(piece), piece) if piece else b""
+            if last:
+                piece += b"0\r\n\r\n"
+        if self._head:
+            piece, self._head = self._head + piece, b""
+        transport = self._client.transport
+        if not transport.is_closing():
+            transport.write(piece)
+        if last:
+            self._upstream = None
+            self._end("ok")
+            self._client.answered(self._request)
+
+    def on_lost(self, stale: bool) -> None:
+        self._upstream = None
+        if stale:
+            self._connecting = asyncio.create_task(self._connect())
+        elif self._status or not self._may_repeat():
+            self._fail(_BROKEN)
+        else:
+            self._retry()
+
+    def _go(self, backend: Backend) -> None:
+        self.backend = backend
+        if upstream := backend.take_idle():
+            self._send_on(upstream)
+        else:
+            self._connecting = asyncio.create_task(self._connect())
+
+    async def _connect(self) -> None:
+        backend = self.backend
+        assert backend is not None
+        try:
+            upstream = await backend.connect()
+        except OSError as error:
+            self._connecting = None
+            if error.errno not in _OUR_SHORTAGES:
+                self._proxy.scheduler.went_down(backend, describe(error))
+            self._retry()
+        else:
+            self._connecting = None
+            self._send_on(upstream)
+
+    def _send_on(self, upstream: Upstream) -> None:
+        request, backend, drops = self._request, self.backend, self._drops
+        assert backend is not None
+        if request.key is not None:
+            drops = drops | _CREDENTIALS | CLAIMS
+        elif backend.address.key:
+            drops = drops | _CREDENTIALS
+        lines = self._lines(drops)
+        if request.body or request.method not in (b"GET", b"HEAD"):
+            lines += b"content-length: %d\r\n" % len(request.body)
+        self._upstream, self._silent_by_s = upstream, inf
+        upstream.send(backend.head(request.method, request.target, lines), request.body, self)
+
+    def _retry(self) -> None:
+        self._attempts += 1
+        if self._attempts > self._proxy.settings.retries:
+            self._fail(_BROKEN)
+        else:
+            self._proxy.metrics.retries += 1
+            self._start_again()
+
+    def _fail(self, problem: Problem) -> None:
+        self._end("failed")
+        if self._status and not self._head:
+            self._request.keep_alive = False  # An answer that is cut off must not look complete.
+            self._client.answered(self._request)
+        else:
+            self._client.refuse(self._request, problem)
+
+    def _end(self, outcome: Outcome) -> None:
+        self._client.relay = None
+        if self._connecting is not None:
+            self._connecting.cancel()
+        if self._upstream is not None:
+            self._upstream.abort()
+        self._connecting = self._upstream = None
+
+    def _lines(self, drops: frozenset[bytes]) -> bytes:
+        """The header lines for the backend."""
+        return passed_on(self._request.headers, self._request.named.get(b"connection"), drops)
+
+    def _inspect(self, named: dict[bytes, bytes]) -> bool:
+        """Told the answer's headers. Returns whether the body will be altered."""
+        return False
+
+    def _may_repeat(self) -> bool:
+        """Whether it is safe to send again what the backend may have acted on."""
+        return self._request.method in (b"GET", b"HEAD")
+
+    def _start_again(self) -> None:
+        self.start()

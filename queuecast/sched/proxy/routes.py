@@ -1,0 +1,54 @@
+"""Which requests wait their turn, and the dialect that each route speaks."""
+
+import posixpath
+import re
+from functools import lru_cache
+from typing import Literal, NamedTuple
+from urllib.parse import unquote
+
+Dialect = Literal["openai", "anthropic", "ollama"]
+Work = Literal["completion", "response", "embedding"]
+
+
+class Route(NamedTuple):
+    path: str
+    """In its one plain spelling. The backend gets the client's own."""
+    dialect: Dialect
+    work: Work | None
+    """None for a route that passes straight through."""
+
+    @property
+    def is_own(self) -> bool:
+        return self.path == "/metrics" or self.path.startswith("/queuecast/")
+
+
+UNKNOWN = Route("", "openai", None)
+
+_ENDINGS: dict[str, Work] = {
+    **dict.fromkeys(("/completions", "/completion", "/completions/batch", "/v1/messages"), "completion"),
+    **dict.fromkeys(("/api/chat", "/generate", "/infill", "/invocations"), "completion"),
+    **dict.fromkeys(("/embeddings", "/embedding", "/embed"), "embedding"),
+    "/responses": "response",
+}
+"""Servers offer the same work under several names and prefixes, and none of them may skip the queue."""
+_READS = (b"GET", b"HEAD", b"OPTIONS")
+_CACHED_BYTES = 128
+
+
+def find_route(method: bytes, path: bytes) -> Route:
+    return (_cached if len(path) <= _CACHED_BYTES else _route)(method, path)
+
+
+def _route(method: bytes, spelt: bytes) -> Route:
+    path = unquote(unquote(unquote(spelt.decode("latin-1")))).lower().replace("\\", "/")
+    path = re.sub(r"(?s)[?#].*|;[^/]*|[\x00- ]", "", path)
+    path = posixpath.normpath("/" + path.lstrip("/"))
+    work = next((work for ending, work in _ENDINGS.items() if path.endswith(ending)), None)
+    if method in _READS:
+        work = None
+    if "/v1/messages" in path:
+        return Route(path, "anthropic", work)
+    return Route(path, "ollama" if "/api/" in path and "/v1/" not in path else "openai", work)
+
+
+_cached = lru_cache(256)(_route)

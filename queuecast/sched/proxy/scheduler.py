@@ -1,0 +1,231 @@
+"""Drives the dispatcher from the event loop, and replaces it when the settings change or a policy fails."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from itertools import count
+from math import inf
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from queuecast.policies.admission.gate import Gate, Refusal
+from queuecast.policies.job import Job
+from queuecast.policies.protocols import Predictor
+from queuecast.policies.routing.placement import Target
+from queuecast.scenario.scenario import Scenario
+from queuecast.sched.dispatcher import Dispatcher
+from queuecast.sched.proxy.backend import Backend
+from queuecast.sched.rules import make_rules
+
+Clock = Callable[[], float]
+
+_FALLBACK_S = 30.0
+_USUAL_KV_TOKENS = 400_000
+
+_log = logging.getLogger(__name__)
+
+
+class Ticket(Protocol):
+    """A request, as far as scheduling goes."""
+
+    job: Job
+    backend: Backend | None
+    """None while it is held."""
+    sent_s: float
+    first_token_s: float | None
+
+    def send(self, backend: Backend, now_s: float) -> None: ...
+
+    def refuse(self, refusal: Refusal) -> None: ...
+
+
+class _Guarded:
+    """Keeps a predictor's faults out of the dispatcher, which they would leave half way through a step."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.error: Exception | None = None
+        self._predictor = predictor
+
+    def predict(self, job: Job) -> float:
+        try:
+            tokens = self._predictor.predict(job)
+            if not 0 <= tokens < inf:
+                raise ValueError(f"the predictor expects {tokens} tokens")
+        except Exception as error:
+            self.error, tokens = error, 0.0
+        return tokens
+
+    def observe(self, job: Job, output_tokens: int) -> None:
+        try:
+            self._predictor.observe(job, output_tokens)
+        except Exception as error:
+            self.error = error
+
+
+class Scheduler:
+    def __init__(
+        self, scenario: Scenario, targets: Mapping[Backend, Target], predictor: Predictor, clock: Clock
+    ) -> None:
+        self.ids = count()
+        self.sent = 0
+        self.fallbacks = 0
+        self._clock = clock
+        self._predictor = _Guarded(predictor)
+        self._tickets: dict[Job, Ticket] = {}
+        self._gate: Gate | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_s = inf
+        self.configure(scenario, targets)
+
+    @property
+    def held(self) -> int:
+        return self._dispatcher.held
+
+    @property
+    def falling_back(self) -> bool:
+        return self._fallback_until_s < inf
+
+    def in_flight(self, backend: Backend) -> int:
+        return self._dispatcher.in_flight[self.replicas[backend]] if backend in self.replicas else 0
+
+    def configure(self, scenario: Scenario, targets: Mapping[Backend, Target]) -> None:
+        self.scenario, self.targets = scenario, targets
+        self.backends = list(targets)
+        self.replicas = {backend: replica for replica, backend in enumerate(targets)}
+        self._fallback_until_s = inf
+        self._rebuild()
+
+    def submit(self, ticket: Ticket) -> None:
+        job = ticket.job
+        self._tickets[job] = ticket
+        try:
+            self._dispatcher.submit(job, job.arrival_s)
+        except Exception as error:  # From a user's own policy.
+            self._fall_back(error)
+        if self._predictor.error is not None:
+            self._fall_back(self._predictor.error)
+        if ticket.backend is None:
+            self._set_alarm()
+
+    def first_token(self, ticket: Ticket, now_s: float) -> None:
+        if self._dispatcher.watches_tokens and ticket.job.streams and ticket.backend in self.replicas:
+            self._dispatcher.first_token(ticket.job, self.replicas[ticket.backend], now_s)
+
+    def end(self, ticket: Ticket, now_s: float, input_tokens: int, output_tokens: int, whole: bool) -> None:
+        """However it ended, held or sent. With no output tokens it costs its tenant nothing."""
+        job = ticket.job
+        if self._tickets.pop(job, None) is None:
+            return
+        if ticket.backend is None:
+            self._dispatcher.cancel(job, now_s)
+        elif (replica := self.replicas.get(ticket.backend)) is not None:
+            self._expire_overdue(now_s)
+            self._dispatcher.settle(job, replica, now_s, output_tokens, whole, input_tokens)
+            self._dispatcher.release(job, replica, now_s)
+        elif self._gate is not None:  # A reload has taken its backend away.
+            self._gate.settle(job, now_s, output_tokens and input_tokens + output_tokens)
+
+    def retry(self, ticket: Ticket) -> None:
+        """Its backend failed before it answered."""
+        if ticket.backend in self.replicas:
+            self._dispatcher.recall(ticket.job, self.replicas[ticket.backend], self._clock())
+        ticket.backend = None
+        self._resume([ticket])
+
+    def scraped(self, backend: Backend, in_flight: int) -> None:
+        if (replica := self.replicas.get(backend)) is None:
+            return
+        if backend.waiting is None:
+            self._dispatcher.scrape_failed(replica, self._clock())
+        else:
+            self._dispatcher.scraped(replica, backend.waiting, in_flight, self._clock())
+
+    def went_down(self, backend: Backend, why: str) -> None:
+        if backend.up and backend in self.replicas:
+            _log.warning("%s is down: %s.", backend.address.url, why)
+            backend.up = False
+            self._resume([self._tickets[job] for job in self._dispatcher.went_down(self.replicas[backend])])
+
+    def came_up(self, backend: Backend) -> None:
+        if not backend.up and backend in self.replicas:
+            _log.info("%s is up.", backend.address.url)
+            backend.up = True
+            self._dispatcher.came_up(self.replicas[backend], self._clock())
+
+    def tick(self, now_s: float) -> None:
+        if now_s >= self._fallback_until_s:
+            self.configure(self.scenario, self.targets)
+
+    def _fall_back(self, error: Exception) -> None:
+        _log.error("First come, first served for %.0f s, because of %r.", _FALLBACK_S, error)
+        self.fallbacks += 1
+        self._predictor.error = None
+        self._fallback_until_s = self._clock() + _FALLBACK_S
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        """A new dispatcher takes over what is in flight, then what is held in order of arrival."""
+        scenario = self.scenario
+        if self.falling_back:  # Priorities and shares are promises to tenants, and need no prediction.
+            policy = scenario.policy if scenario.policy in ("priority", "fair") else "fcfs"
+            scenario = replace(scenario, policy=policy, within="fcfs")
+        rules = make_rules(scenario, None if self.falling_back else self._predictor)
+        if rules.gate and self._gate:
+            rules.gate.inherit(self._gate)
+        self._gate = rules.gate
+        targets = [
+            replace(target, kv_tokens=target.kv_tokens or backend.kv_tokens or _USUAL_KV_TOKENS)
+            for backend, target in self.targets.items()
+        ]
+        self._dispatcher = Dispatcher(targets, rules, self._send, self._refuse)
+        for replica, backend in enumerate(self.backends):
+            if not backend.up:
+                self._dispatcher.went_down(replica)
+        for job, ticket in self._tickets.items():
+            if ticket.backend in self.replicas:
+                self._dispatcher.adopt(job, self.replicas[ticket.backend], ticket.sent_s)
+                if ticket.first_token_s is not None:
+                    self.first_token(ticket, ticket.first_token_s)
+        for backend in self.backends:
+            if scenario.backend_metrics:
+                self.scraped(backend, self.in_flight(backend))
+        held = [ticket for ticket in self._tickets.values() if ticket.backend is None]
+        self._resume(sorted(held, key=lambda ticket: ticket.job.arrival_s))
+
+    def _resume(self, tickets: list[Ticket]) -> None:
+        try:
+            for ticket in tickets:
+                del self._tickets[ticket.job]
+                ticket.job = replace(ticket.job, id=next(self.ids))  # A job joins a queue only once.
+                self._tickets[ticket.job] = ticket
+                self._dispatcher.resume(ticket.job, self._clock())
+        except Exception as error:
+            if self.falling_back:
+                raise
+            self._fall_back(error)
+        self._set_alarm()
+
+    def _send(self, job: Job, replica: int, now_s: float) -> None:
+        self.sent += 1
+        self._tickets[job].send(self.backends[replica], now_s)
+
+    def _refuse(self, job: Job, refusal: Refusal, now_s: float) -> None:
+        self._tickets.pop(job).refuse(refusal)
+
+    def _set_alarm(self) -> None:
+        if (due_s := self._dispatcher.due_s) < self._alarm_s:
+            if self._alarm is not None:
+                self._alarm.cancel()
+            self._alarm_s = due_s
+            self._alarm = asyncio.get_running_loop().call_later(max(due_s - self._clock(), 1e-3), self._ring)
+
+    def _ring(self) -> None:
+        self._alarm, self._alarm_s = None, inf
+        self._dispatcher.expire(self._clock())
+        self._set_alarm()
+
+    def _expire_overdue(self, now_s: float) -> None:
+        """On a busy loop an alarm rings late, and a job that has timed out must not be sent meanwhile."""
+        if self._alarm_s <= now_s:
+            self._dispatcher.expire(now_s)

@@ -1,0 +1,245 @@
+"""The running proxy: starts, takes requests, reloads and drains."""
+
+import asyncio
+import gc
+import ipaddress
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+
+from queuecast.files.errors import InputError
+from queuecast.policies.prediction.history import History
+from queuecast.policies.protocols import Predictor
+from queuecast.policies.routing.placement import Target
+from queuecast.sched.proxy.backend import Backend
+from queuecast.sched.proxy.client import Client
+from queuecast.sched.proxy.config import Config
+from queuecast.sched.proxy.exchange import Exchange
+from queuecast.sched.proxy.intake import Intake
+from queuecast.sched.proxy.log import LogFile
+from queuecast.sched.proxy.messages import ProblemError, Request
+from queuecast.sched.proxy.metrics import Metrics
+from queuecast.sched.proxy.relay import Relay
+from queuecast.sched.proxy.scheduler import Clock, Scheduler
+from queuecast.sched.proxy.status import Status, answer_page, status_of
+from queuecast.sched.proxy.watch import look, watch
+from queuecast.sched.sockets import allow_many_sockets
+
+_MB = 1 << 20
+_TICK_S = 0.5
+_DRAIN_TICK_S = 0.02
+_BACKLOG = 4096
+
+_log = logging.getLogger(__name__)
+
+
+class Proxy:
+    """What all connections share. `load` reads the settings, at the start and at each reload."""
+
+    scheduler: Scheduler
+    intake: Intake
+
+    def __init__(
+        self, load: Callable[[], Config], predictor: Predictor | None = None, clock: Clock | None = None
+    ) -> None:
+        started_s = time.monotonic()
+        self.clock = clock or (lambda: time.monotonic() - started_s)
+        self.epoch_s = time.time()
+        self.salt = os.urandom(16)
+        self.url = ""
+        self.clients: set[Client] = set()
+        self.buffered_bytes = 0
+        self.draining = False
+        self.numbers: dict[str, int] = {}
+        """Each backend's `replica` in the log, by its URL. A reload changes none."""
+        self.log: LogFile | None = None
+        self.metrics = Metrics(self)
+        self._load = load
+        self._predictor = predictor or History()
+        self._watches: dict[Backend, asyncio.Task[None]] = {}
+        self._retired: list[Backend] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._reloading = asyncio.Lock()
+
+    async def start(self) -> None:
+        config = self._load()
+        targets = await self._meet(config)
+        self._take_settings(config, None)
+        self.scheduler = Scheduler(config.scenario, targets, self._predictor, self.clock)
+        host, port = self._place = config.settings.host, config.settings.port
+        try:
+            self._server = await asyncio.get_running_loop().create_server(
+                lambda: Client(self), host, port, backlog=_BACKLOG
+            )
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"Cannot listen on {host}, port {port}: {error}. Try another --port.") from None
+        host, port, *_ = self._server.sockets[0].getsockname()
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        if not config.keys and not ipaddress.ip_address(host).is_loopback:
+            _log.warning(
+                "There are no [[proxy.keys]]: anyone who reaches %s may use it, as any tenant.", host
+            )
+        self._watch(targets)
+        self.spawn(self._keep_time())
+
+    def handle(self, client: Client, request: Request) -> None:
+        if request.problem is not None:
+            client.refuse(request, request.problem)
+        elif request.route.is_own:
+            answer_page(self, client, request)
+        else:
+            try:
+                relay = (Relay if request.route.work is None else Exchange)(self, client, request)
+            except ProblemError as error:
+                client.refuse(request, error.problem)
+            else:
+                relay.start()
+
+    async def reload(self) -> None:
+        """Streams go on, and held requests keep waiting. Settings that are wrong change nothing."""
+        async with self._reloading:
+            try:
+                config = await asyncio.to_thread(self._load)
+                if (config.settings.host, config.settings.port) != self._place:
+                    raise InputError("proxy.host and proxy.port cannot change while it runs. Restart it.")
+                targets = await self._meet(config)
+                self._take_settings(config, self.intake)
+            except InputError as error:
+                _log.error("The settings stay as they were: %s", error)
+                raise
+            self.scheduler.configure(config.scenario, targets)
+            self._watch(targets)
+            _log.info("Reloaded.")
+
+    async def drain(self) -> None:
+        """Take no more connections, and answer the requests that have come, for up to `drain_s`."""
+        self.draining = True
+        self._server.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.settings.drain_s):
+                while self.clients:
+                    self._tick(0.0)
+                    await asyncio.sleep(_DRAIN_TICK_S)
+
+    async def close(self) -> None:
+        """Whatever is still open ends as aborted."""
+        self._server.close()
+        for client in sorted(self.clients, key=lambda each: bool(each.relay and each.relay.backend)):
+            client.transport.abort()  # Those that are held first, or they would be sent as the others end.
+        while self.clients:
+            await asyncio.sleep(0)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for backend in (*self._watches, *self._retired):
+            backend.close_idle()
+        if self.log is not None:
+            self.log.close()
+
+    def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _meet(self, config: Config) -> dict[Backend, Target]:
+        known = {backend.address: backend for backend in self._watches}
+        targets = {
+            known.get(address) or Backend(address): target for address, target in config.targets.items()
+        }
+        scrape = config.scenario.backend_metrics
+        await asyncio.gather(*(look(each, scrape=scrape) for each in targets if each not in self._watches))
+        for address in config.targets:
+            self.numbers.setdefault(address.url, len(self.numbers))
+        return targets
+
+    def _take_settings(self, config: Config, intake: Intake | None) -> None:
+        settings, earlier = config.settings, self.log
+        self.log = (
+            LogFile(settings.log, int(settings.log_file_mb * _MB), settings.log_files)
+            if settings.log
+            else None
+        )
+        if earlier is not None:
+            earlier.close()
+        self.settings = settings
+        self.max_header_bytes = settings.max_header_kb << 10
+        self.max_body_bytes = settings.max_body_mb * _MB
+        self.max_buffered_bytes = settings.max_buffered_mb * _MB
+        self.intake = Intake(config, intake)
+        if not settings.send_priority and any(each.preemptible for each in config.scenario.classes.values()):
+            _log.warning(
+                "A class is preemptible, but no backend is told so. Set send_priority under [proxy]."
+            )
+
+    def _watch(self, targets: dict[Backend, Target]) -> None:
+        for backend in self._watches.keys() - targets.keys():
+            self._watches.pop(backend).cancel()
+            self._retired.append(backend)
+        for backend in targets.keys() - self._watches.keys():
+            self._watches[backend] = self.spawn(watch(backend, self.scheduler))
+
+    async def _keep_time(self) -> None:
+        """One sweep in place of a timer for each request."""
+        while True:
+            tick_s = min(_TICK_S, self.settings.client_timeout_s / 4, self.settings.backend_timeout_s / 4)
+            await asyncio.sleep(tick_s)
+            self._tick(tick_s)
+
+    def _tick(self, tick_s: float) -> None:
+        now_s = self.clock()
+        self.scheduler.tick(now_s)
+        for client in list(self.clients):
+            client.tick(now_s)
+        for backend in self._watches:
+            backend.tick(tick_s)
+        if self._retired:
+            for backend in self._retired:
+                backend.close_idle()
+            used = {client.relay.backend for client in self.clients if client.relay}
+            self._retired = [backend for backend in self._retired if backend in used]
+
+
+def serve(load: Callable[[], Config], announce: Callable[[Status], None]) -> None:
+    """Run until SIGTERM or SIGINT, then drain. A second such signal ends it at once, and SIGHUP reloads."""
+    allow_many_sockets()
+    try:
+        from uvloop import run
+    except ImportError:
+        asyncio.run(_serve(load, announce))
+    else:
+        run(_serve(load, announce))
+
+
+async def _serve(load: Callable[[], Config], announce: Callable[[Status], None]) -> None:
+    proxy, stop, loop = Proxy(load), asyncio.Event(), asyncio.get_running_loop()
+
+    async def reload() -> None:
+        with suppress(InputError):  # It has been logged.
+            await proxy.reload()
+
+    def on_signal(number: int, action: Callable[[], object]) -> None:
+        try:
+            loop.add_signal_handler(number, action)
+        except NotImplementedError:  # Windows.
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(action))
+
+    await proxy.start()
+    on_signal(signal.SIGTERM, stop.set)
+    on_signal(signal.SIGINT, stop.set)
+    if hasattr(signal, "SIGHUP"):
+        on_signal(signal.SIGHUP, lambda: proxy.spawn(reload()))
+    gc.collect()
+    gc.freeze()
+    announce(status_of(proxy))
+
+    await stop.wait()
+    stop.clear()
+    _log.info("Draining. Signal again to stop at once.")
+    await asyncio.wait(
+        [proxy.spawn(proxy.drain()), asyncio.create_task(stop.wait())], return_when="FIRST_COMPLETED"
+    )
+    await proxy.close()

@@ -1,0 +1,67 @@
+"""Keeps the scheduler told of each backend's health and queue."""
+
+import asyncio
+import logging
+
+from queuecast.scenario.checks import reads_metrics
+from queuecast.sched.proxy.backend import Backend
+from queuecast.sched.proxy.scheduler import Scheduler
+
+_STRIKES = 3
+"""A busy server may be slow to answer one check. One that refuses a connection is down at once."""
+_RETRY_SHARE = 0.25
+"""Of the interval between checks, while a backend is down."""
+
+_log = logging.getLogger(__name__)
+
+
+async def look(backend: Backend, *, scrape: bool) -> None:
+    """The first check, before the backend is given any work."""
+    try:
+        await backend.check_health()
+    except OSError as error:
+        _log.warning("%s is down: %s.", backend.address.url, describe(error))
+        return
+    backend.up = True
+    if scrape:
+        await backend.scrape()
+
+
+async def watch(backend: Backend, scheduler: Scheduler) -> None:
+    await asyncio.gather(_watch_health(backend, scheduler), _watch_queue(backend, scheduler))
+
+
+def describe(error: OSError) -> str:
+    return "no answer in time" if isinstance(error, TimeoutError) else error.strerror or str(error)
+
+
+async def _watch_health(backend: Backend, scheduler: Scheduler) -> None:
+    strikes = 0
+    while True:
+        await asyncio.sleep(scheduler.scenario.proxy.health_interval_s * (1 if backend.up else _RETRY_SHARE))
+        try:
+            await backend.check_health()
+        except OSError as error:
+            strikes += 1
+            if strikes >= _STRIKES or isinstance(error, ConnectionRefusedError):
+                scheduler.went_down(backend, describe(error))
+        else:
+            strikes = 0
+            scheduler.came_up(backend)
+
+
+async def _watch_queue(backend: Backend, scheduler: Scheduler) -> None:
+    """As the simulator does: twice in `metrics_age_s`. A backend that is idle or has no metrics is asked seldom."""
+    rested_s, sent = 0.0, 0
+    while True:
+        scenario = scheduler.scenario
+        await asyncio.sleep(scenario.metrics_age_s / 2)
+        rested_s += scenario.metrics_age_s / 2
+        if not (backend.up and scenario.backend_metrics and reads_metrics(scenario)):
+            continue
+        in_flight = scheduler.in_flight(backend)
+        busy = in_flight or backend.waiting or sent != scheduler.sent
+        if (busy and backend.waiting is not None) or rested_s >= scenario.proxy.health_interval_s:
+            rested_s, sent = 0.0, scheduler.sent
+            await backend.scrape()
+            scheduler.scraped(backend, in_flight)
