@@ -21,5 +21,9 @@ def own_cache(monkeypatch, tmp_path_factory, request):
         if not os.environ.get("QUEUECAST_TEST_VLLM"):
             pytest.skip("runs a real vLLM, a large install; set QUEUECAST_TEST_VLLM=1")
         return
+    if request.node.get_closest_marker("real_ollama"):
+        if not os.environ.get("QUEUECAST_TEST_OLLAMA"):
+            pytest.skip("runs a real Ollama; run scripts/install-ollama and set QUEUECAST_TEST_OLLAMA=1")
+        return
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
