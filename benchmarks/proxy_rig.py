@@ -71,7 +71,9 @@ def running(command: Sequence[object], port: int, **options: Any) -> Iterator[Ru
 @contextmanager
 def proxy(*arguments: object, **options: Any) -> Iterator[Running]:
     port = free_port()
-    with running([sys.executable, "-m", "queuecast", "proxy", *arguments, "--port", port], port, **options) as server:
+    with running(
+        [sys.executable, "-m", "queuecast", "proxy", *arguments, "--port", port], port, **options
+    ) as server:
         yield server
 
 

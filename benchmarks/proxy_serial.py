@@ -41,7 +41,9 @@ def main() -> int:
 
         def run(name: str, policy: str, requests: list[tuple[float, dict[str, Any]]]) -> Path:
             log = Path(scratch, f"{name}.csv")
-            with proxy("--backend", server.url, "--max-in-flight", 1, "--policy", policy, "--log", log) as front:
+            with proxy(
+                "--backend", server.url, "--max-in-flight", 1, "--policy", policy, "--log", log
+            ) as front:
                 play(f"{front.url}/api/generate", requests)
                 front.status()  # By now the last row is written.
             return log
@@ -55,9 +57,12 @@ def main() -> int:
 
         medians_s, missed = {}, False
         for policy, log in logs.items():
-            simulated = queuecast.simulate(trace=log, profile=profile, policy=policy, max_in_flight=1).requests
+            simulated = queuecast.simulate(
+                trace=log, profile=profile, policy=policy, max_in_flight=1
+            ).requests
             measured_s, predicted_s = (
-                float(np.median(each.e2e_s[each.trace.max_tokens == SHORT])) for each in (read_log(log), simulated)
+                float(np.median(each.e2e_s[each.trace.max_tokens == SHORT]))
+                for each in (read_log(log), simulated)
             )
             medians_s[policy], error = measured_s, predicted_s / measured_s - 1
             missed |= abs(error) > ERROR

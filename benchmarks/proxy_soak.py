@@ -40,7 +40,9 @@ async def read_head(reader: asyncio.StreamReader) -> tuple[bytes, int | None]:
 def post(number: int, prompt_bytes: int) -> bytes:
     """Its `max_tokens` finds it in the log. Every request has a tenant and a prompt of its own."""
     body = json.dumps({"prompt": f"{number:<{prompt_bytes}}", "stream": True, "max_tokens": number}).encode()
-    head = b"POST /v1/completions HTTP/1.1\r\nx-llm-d-inference-fairness-id: t%d\r\ncontent-length: %d\r\n\r\n"
+    head = (
+        b"POST /v1/completions HTTP/1.1\r\nx-llm-d-inference-fairness-id: t%d\r\ncontent-length: %d\r\n\r\n"
+    )
     return head % (number, len(body)) + body
 
 
@@ -80,10 +82,11 @@ async def fill_queue(front: Running) -> bool:
     while (await asyncio.to_thread(front.status))["held"] < WAITING:
         await asyncio.sleep(0.2)
     peak_mb = front.memory_mb("VmHWM")
-    print(f"{WAITING:,} waiting prompts of {WAITING_PROMPT_BYTES:,} bytes: {peak_mb:.0f} MB ({verdict(peak_mb <= MOST_MB)})")
+    met = peak_mb <= MOST_MB
+    print(f"{WAITING:,} waiting, {WAITING_PROMPT_BYTES:,} bytes each: {peak_mb:.0f} MB ({verdict(met)})")
     for writer in writers:
         writer.close()
-    return peak_mb <= MOST_MB
+    return met
 
 
 async def soak(front: Running, backends: list[Backend], log: Path) -> bool:
@@ -135,9 +138,13 @@ async def main(scratch: Path) -> int:
         flags = [f"--backend={HOST}:{backend.port}" for backend in backends]
         log.unlink(missing_ok=True)
         launch = proxy(scenario, *flags, "--max-in-flight", limit, "--log", log, stderr=subprocess.DEVNULL)
-        front = await asyncio.to_thread(launch.__enter__)  # It asks the backends for their health as it starts.
+        front = await asyncio.to_thread(
+            launch.__enter__
+        )  # It asks the backends for their health as it starts.
         try:
-            met &= await asyncio.wait_for(fill_queue(front) if limit == 1 else soak(front, backends, log), LIMIT_S)
+            met &= await asyncio.wait_for(
+                fill_queue(front) if limit == 1 else soak(front, backends, log), LIMIT_S
+            )
         finally:
             launch.__exit__(None, None, None)
     return not met

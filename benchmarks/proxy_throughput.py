@@ -70,7 +70,10 @@ class LiveReplica:
         self.catch_up()
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        for tokens, usage in (1, None), (outputs - 1, {"prompt_tokens": inputs, "completion_tokens": outputs}):
+        for tokens, usage in (
+            (1, None),
+            (outputs - 1, {"prompt_tokens": inputs, "completion_tokens": outputs}),
+        ):
             await events.acquire()
             event = {"choices": [{"text": "word" * tokens}], "usage": usage}
             await response.write(f"data: {json.dumps(event)}\n\n".encode())

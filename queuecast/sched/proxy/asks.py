@@ -1,5 +1,6 @@
 """What a request's body asks for. It is only read: but for two opt-in edits, the backend gets the same bytes."""
 
+import re
 from array import array
 from contextlib import suppress
 from typing import Any
@@ -80,10 +81,10 @@ def read_ask(body: bytes, route: Route) -> Ask:
             fields = _Body(outline.model, outline.stream, False, outline.priority)
             prompt = Prompt(body, 0, 0, "")
         else:
-            fields = _decode(body)
+            fields = _fields(body)
             prompt = _prompt(fields)
     except JSON_ERRORS as error:
-        raise ProblemError(Problem(400, "bad_json", f"The body is not a JSON object: {error}.")) from None
+        raise _bad_json(error) from None
     streams = fields.stream is not False if route.dialect == "ollama" else fields.stream is True
     options = fields.stream_options
     lacks_usage = (
@@ -104,16 +105,31 @@ def model_in(body: bytes) -> str:
     return ""
 
 
-def with_usage(body: bytes) -> bytes:
-    fields = _decode_fields(body)
-    options = msgspec.json.decode(fields.get("stream_options", b"null")) or {}
-    return msgspec.json.encode({**fields, "stream_options": {**options, "include_usage": True}})
+def edited(body: bytes, *, ask_usage: bool, drop_priority: bool) -> bytes:
+    """The value of every other field keeps its bytes."""
+    try:
+        fields = _decode_fields(body)
+        if ask_usage:
+            options = msgspec.json.decode(fields.get("stream_options", b"null")) or {}
+            fields["stream_options"] = Raw(msgspec.json.encode(options | {"include_usage": True}))
+    except JSON_ERRORS as error:
+        raise _bad_json(error) from None
+    if drop_priority:
+        del fields["priority"]
+    return msgspec.json.encode(fields)
 
 
-def without_priority(body: bytes) -> bytes:
-    return msgspec.json.encode(
-        {name: raw for name, raw in _decode_fields(body).items() if name != "priority"}
-    )
+def _fields(body: bytes) -> _Body:
+    try:
+        return _decode(body)
+    except (
+        msgspec.DecodeError
+    ):  # JavaScript writes half a surrogate pair where a text was cut inside an emoji.
+        return _decode(re.sub(rb"\\u[dD](?=[89a-fA-F])", rb"\\u4", body))
+
+
+def _bad_json(error: Exception) -> ProblemError:
+    return ProblemError(Problem(400, "bad_json", f"The body is not a JSON object: {error}."))
 
 
 def _max_tokens(fields: _Body, route: Route) -> int:

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 _LEAST_BYTES_PER_S = 1024
 _LINGER_S = 5.0
 _MOST_PIPELINED = 32
+_MOST_HEADERS = 200
 
 _TOO_LARGE = Problem(413, "body_too_large", "The body is larger than the proxy's max_body_mb.")
-_HEAD_TOO_LARGE = Problem(431, "headers_too_large", "The headers are larger than the proxy's max_header_kb.")
+_HEAD_TOO_LARGE = Problem(431, "headers_too_large", "The headers are too many, or larger than max_header_kb.")
 _NO_ROOM = Problem(429, "queue_full", "The proxy holds as many bytes of requests as it may.", 1.0)
 _TOO_MANY = Problem(429, "too_many_connections", "The proxy has as many connections as it may.", 1.0)
 _TOO_SLOW = Problem(408, "slow_client", "The request did not arrive in time.")
@@ -98,7 +99,10 @@ class Client(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._in_body:  # Trailers are dropped.
             assert self._reading is not None
-            self._reading.headers.append((name.lower(), value))
+            headers = self._reading.headers
+            headers.append((name.lower(), value))
+            if len(headers) > _MOST_HEADERS:
+                raise ProblemError(_HEAD_TOO_LARGE)
 
     def on_headers_complete(self) -> None:
         request, parser, proxy = self._reading, self._parser, self._proxy
@@ -129,6 +133,8 @@ class Client(asyncio.Protocol):
                 raise ProblemError(_malformed("its length is ambiguous"))
         if len(self._waiting) >= _MOST_PIPELINED:
             raise ProblemError(Problem(429, "queue_full", "Too many requests wait on this connection.", 1.0))
+        if self._waiting:  # The limit on connections bounds only one head for each.
+            self._buffer(request, _head_bytes(request))
         proxy.intake.authorise(request)
         if int(named.get(b"content-length", 0)) > proxy.max_body_bytes:
             raise ProblemError(_TOO_LARGE)
@@ -139,12 +145,7 @@ class Client(asyncio.Protocol):
         request, proxy = self._reading, self._proxy
         assert request is not None
         self._unparsed_bytes = 0
-        request.buffered_bytes += len(piece)
-        proxy.buffered_bytes += len(piece)
-        if request.buffered_bytes > proxy.max_body_bytes:
-            raise ProblemError(_TOO_LARGE)
-        if proxy.buffered_bytes > proxy.max_buffered_bytes:
-            raise ProblemError(_NO_ROOM)
+        self._buffer(request, len(piece))
         if request.body:
             self._pieces += piece
             patient_s = proxy.clock() + proxy.settings.client_timeout_s
@@ -221,6 +222,15 @@ class Client(asyncio.Protocol):
             self._reject(_TOO_SLOW)
             self._answer_next()
 
+    def _buffer(self, request: Request, size_bytes: int) -> None:
+        proxy = self._proxy
+        request.buffered_bytes += size_bytes
+        proxy.buffered_bytes += size_bytes
+        if request.buffered_bytes > proxy.max_body_bytes:
+            raise ProblemError(_TOO_LARGE)
+        if proxy.buffered_bytes > proxy.max_buffered_bytes:
+            raise ProblemError(_NO_ROOM)
+
     def _answer_next(self) -> None:
         if self._waiting and not (self._busy or self.paused or self.transport.is_closing()):
             self._busy = True
@@ -238,6 +248,7 @@ class Client(asyncio.Protocol):
         request = self._reading
         assert request is not None
         lines = b"".join(b"%b: %b\r\n" % header for header in request.headers if header[0] != b"upgrade")
+        self._stop_reading()
         self._parser = HttpRequestParser(self)
         version = b"1.1" if request.takes_chunks else b"1.0"
         self.data_received(

@@ -1,8 +1,9 @@
 """The life of a queued request: read, held, sent, metered, and accounted for once however it ends."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from queuecast.sched.proxy.asks import read_ask, with_usage, without_priority
+from queuecast.sched.proxy.asks import edited, read_ask
 from queuecast.sched.proxy.backend import Backend
 from queuecast.sched.proxy.client import Client
 from queuecast.sched.proxy.intake import PRIORITY
@@ -30,11 +31,11 @@ class Exchange(Relay):
         self.first_token_s: float | None = None
         self._text_bytes = 0 if ask.prompt.media or ask.prompt.token_ids else len(ask.prompt.text)
         self._meter: Meter | None = None
-        self._filter = None
-        if ask.lacks_usage and proxy.settings.ask_usage:
-            request.body, self._filter = with_usage(request.body), UsageFilter()
-        if ask.priority is not None and request.key is not None:
-            request.body = without_priority(request.body)
+        ask_usage = ask.lacks_usage and proxy.settings.ask_usage
+        drop_priority = ask.priority is not None and request.key is not None
+        self._filter = UsageFilter() if ask_usage else None
+        if ask_usage or drop_priority:
+            request.body = edited(request.body, ask_usage=ask_usage, drop_priority=drop_priority)
         super().__init__(proxy, client, request)
 
     def start(self) -> None:
@@ -83,7 +84,8 @@ class Exchange(Relay):
         proxy.scheduler.end(self, now_s, row.input_tokens, max(row.output_tokens, 1) if served else 0, whole)
         proxy.metrics.count(row)
         if proxy.log is not None:
-            self._add_prompt(row)
+            with suppress(ProblemError):  # JSON that was nested to the very limit may not be read twice.
+                self._add_prompt(row)
             proxy.log.append(row)
 
     def _row(self, outcome: Outcome, now_s: float) -> Row:

@@ -64,6 +64,7 @@ class _Event(Struct, gc=False):
     message: _Part | str | None = None
     response: _Part | str | None = None
     thinking: str | None = None
+    content: str | list[Raw] | None = None
     done: bool | None = None
     prompt_eval_count: Tokens = None
     eval_count: Tokens = None
@@ -74,7 +75,7 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class Meter:
-    """After a stream's first token it reads in batches, which costs a third of reading each chunk as it comes."""
+    """After a stream's first token it reads in batches, so that most chunks cost only an append."""
 
     __slots__ = (
         "_inflater",
@@ -166,7 +167,7 @@ class Meter:
                     self.events += 1
                     size += own
         else:
-            for part in event.delta, event.message, event.response, event.thinking:
+            for part in event.delta, event.message, event.response, event.thinking, event.content:
                 size += _size_of(part)
                 if isinstance(part, _Part) and part.usage:
                     self._count(part.usage, final=event.type != "message_start")
@@ -194,14 +195,13 @@ class Meter:
             self.cached_tokens = cached_tokens
 
 
-def _size_of(part: _Part | str | None) -> int:
-    if part is None or isinstance(part, str):
-        return len(part.encode()) if part else 0
-    said = part.content or part.reasoning or part.reasoning_content or part.thinking or part.text
-    said = said or part.partial_json or part.tool_calls
-    if isinstance(said, list):
-        return sum(map(len, said))
-    return len(said.encode()) if isinstance(said, str) else 0
+def _size_of(said: _Part | str | list[Raw] | dict[str, Raw] | None) -> int:
+    if isinstance(said, _Part):
+        thought = said.reasoning or said.reasoning_content or said.thinking
+        said = said.content or said.text or thought or said.partial_json or said.tool_calls
+    if isinstance(said, str):
+        return len(said.encode())
+    return sum(map(len, said)) if isinstance(said, list) else 0
 
 
 class UsageFilter:

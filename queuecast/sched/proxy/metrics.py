@@ -22,7 +22,7 @@ _RECENT_ROWS = 1000
 
 
 class _Histogram:
-    """The library's own takes a lock and walks its buckets, which for four of them is a tenth of a request's cost."""
+    """Cheaper than the library's own, which takes two locks and walks its buckets for each value."""
 
     def __init__(self, name: str, meaning: str, bounds: tuple[float, ...]) -> None:
         self._name, self._meaning, self._bounds = name, meaning, bounds

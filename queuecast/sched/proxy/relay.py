@@ -114,6 +114,8 @@ class Relay:
         self._head = b"%b%b%b\r\n" % (status_line(status), lines, self._client.closing_line(request))
 
     def on_piece(self, piece: bytes, last: bool) -> None:
+        if last:
+            self._upstream = None  # It is back in the pool, where this client must not pause it.
         if self._chunked:
             piece = b"%x\r\n%b\r\n" % (len(piece), piece) if piece else b""
             if last:
@@ -124,7 +126,6 @@ class Relay:
         if not transport.is_closing():
             transport.write(piece)
         if last:
-            self._upstream = None
             self._end("ok")
             self._client.answered(self._request)
 

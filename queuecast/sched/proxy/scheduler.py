@@ -110,6 +110,7 @@ class Scheduler:
 
     def first_token(self, ticket: Ticket, now_s: float) -> None:
         if self._dispatcher.watches_tokens and ticket.job.streams and ticket.backend in self.replicas:
+            self._expire_overdue(now_s)
             self._dispatcher.first_token(ticket.job, self.replicas[ticket.backend], now_s)
 
     def end(self, ticket: Ticket, now_s: float, input_tokens: int, output_tokens: int, whole: bool) -> None:
@@ -129,6 +130,7 @@ class Scheduler:
     def retry(self, ticket: Ticket) -> None:
         """Its backend failed before it answered."""
         if ticket.backend in self.replicas:
+            self._expire_overdue(self._clock())
             self._dispatcher.recall(ticket.job, self.replicas[ticket.backend], self._clock())
         ticket.backend = None
         self._resume([ticket])
@@ -136,6 +138,7 @@ class Scheduler:
     def scraped(self, backend: Backend, in_flight: int) -> None:
         if (replica := self.replicas.get(backend)) is None:
             return
+        self._expire_overdue(self._clock())
         if backend.waiting is None:
             self._dispatcher.scrape_failed(replica, self._clock())
         else:
@@ -151,6 +154,7 @@ class Scheduler:
         if not backend.up and backend in self.replicas:
             _log.info("%s is up.", backend.address.url)
             backend.up = True
+            self._expire_overdue(self._clock())
             self._dispatcher.came_up(self.replicas[backend], self._clock())
 
     def tick(self, now_s: float) -> None:

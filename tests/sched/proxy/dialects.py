@@ -41,13 +41,19 @@ STREAMS = {
         [
             _named("message_start", message=_MESSAGE | {"usage": _CACHED}),
             _named("content_block_start", index=0, content_block={"type": "text", "text": ""}),
-            *(_named("content_block_delta", index=0, delta={"type": "text_delta", "text": word}) for word in WORDS),
+            *(
+                _named("content_block_delta", index=0, delta={"type": "text_delta", "text": word})
+                for word in WORDS
+            ),
             _named("content_block_stop", index=0),
             _named("message_delta", delta={"stop_reason": "end_turn"}, usage={"output_tokens": 3}),
             _named("message_stop"),
         ],
     ),
-    "/api/chat": (_NDJSON, [*(_line(message=_said(word)) for word in WORDS), _line(message=_said(""), **_EVALS)]),
+    "/api/chat": (
+        _NDJSON,
+        [*(_line(message=_said(word)) for word in WORDS), _line(message=_said(""), **_EVALS)],
+    ),
     "/api/generate": (_NDJSON, [*(_line(response=word) for word in WORDS), _line(response="", **_EVALS)]),
 }
 WHOLE = {

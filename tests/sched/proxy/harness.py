@@ -103,7 +103,9 @@ class Backend:
         return f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
 
     async def start(self):
-        self.server = await asyncio.start_server(self._converse, "127.0.0.1", self.port, ssl=self.tls, backlog=512)
+        self.server = await asyncio.start_server(
+            self._converse, "127.0.0.1", self.port, ssl=self.tls, backlog=512
+        )
         self.port = self.server.sockets[0].getsockname()[1]
         return self
 

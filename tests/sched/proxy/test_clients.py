@@ -36,7 +36,11 @@ async def test_openai():
         with pytest.raises(openai.RateLimitError) as refusal:
             await client.chat.completions.create(**chat())
         headers = refusal.value.response.headers
-        assert (refusal.value.code, headers["retry-after"], headers["retry-after-ms"]) == ("queue_full", "1", "1000")
+        assert (refusal.value.code, headers["retry-after"], headers["retry-after-ms"]) == (
+            "queue_full",
+            "1",
+            "1000",
+        )
 
 
 async def test_anthropic():
@@ -61,7 +65,10 @@ async def test_ollama():
 
     async with sidecar(answer=answer, **HELD_BACK) as side, ollama.AsyncClient(side.proxy.url) as client:
         assert (await client.generate("m", "Hello")).response == "Hi there"
-        assert "".join([each.message.content async for each in await client.chat(**chat(stream=True))]) == "Hi there"
+        assert (
+            "".join([each.message.content async for each in await client.chat(**chat(stream=True))])
+            == "Hi there"
+        )
         assert await counts(side, 2) == {("ok", 11, False)}
         await fill(side)
         with pytest.raises(ollama.ResponseError) as refusal:

@@ -97,6 +97,8 @@ def test_the_examples_are_settings_that_it_accepts(monkeypatch):
     for name in "CHAT_KEY", "BATCH_KEY", "ADMIN_KEY":
         monkeypatch.setenv(name, name)
     assert load_config(EXAMPLES / "ollama.toml", (), {}, {}).scenario.policy == "aging"
-    in_cluster = (EXAMPLES / "kubernetes.yaml").read_text().partition("scenario.toml: |\n")[2].partition("---")[0]
+    in_cluster = (
+        (EXAMPLES / "kubernetes.yaml").read_text().partition("scenario.toml: |\n")[2].partition("---")[0]
+    )
     Path("s.toml").write_text(in_cluster)
     assert len(load_config("s.toml", (), {}, {}).keys) == 3

@@ -108,7 +108,11 @@ async def test_a_backend_may_close_an_idle_connection(as_it_is_reused):
 
 @pytest.mark.parametrize("encoding", ["gzip", "br"])
 async def test_a_compressed_body_keeps_its_bytes_and_its_encoding(encoding):
-    body = gzip.compress(json.dumps({"usage": usage(7, 9)}).encode()) if encoding == "gzip" else b"\x0b\x00\x80{\x03"
+    body = (
+        gzip.compress(json.dumps({"usage": usage(7, 9)}).encode())
+        if encoding == "gzip"
+        else b"\x0b\x00\x80{\x03"
+    )
     async with sidecar(answer=lambda call: call.reply(body, headers={"Content-Encoding": encoding})) as side:
         caller = await side.ask(headers={"Accept-Encoding": "gzip, br"})
         assert (caller.body, caller.headers["content-encoding"]) == (body, encoding)

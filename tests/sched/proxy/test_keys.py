@@ -23,7 +23,9 @@ async def test_the_key_decides_and_no_header_or_field_raises_it():
             assert (call.json, call.headers["x-vllm-priority"]) == (chat(extra=1), "5")
             assert not {"sk-low", "Bearer sk-low", "vip", "gold"} & set(call.headers.values())
             call.reply()
-        assert {(row["tenant"], row["class"], row["priority"]) for row in await side.rows(2)} == {("low", "batch", 5)}
+        assert {(row["tenant"], row["class"], row["priority"]) for row in await side.rows(2)} == {
+            ("low", "batch", 5)
+        }
         assert "sk-low" not in Path("log.jsonl").read_text()
 
 
@@ -54,11 +56,18 @@ async def test_no_spelling_of_a_route_skips_the_queue():
 
 
 async def test_names_that_clients_choose_are_bounded_and_never_become_labels():
-    async with sidecar(tenants={"own": {}}, proxy={"max_tenants": 2}, answer=lambda call: call.reply()) as side:
+    async with sidecar(
+        tenants={"own": {}}, proxy={"max_tenants": 2}, answer=lambda call: call.reply()
+    ) as side:
         for tenant in "x" * 999, "a", "b", "c", "own", "a":
             await side.ask(headers={TENANT: tenant})
         assert [row["tenant"] for row in await side.rows(6)] == ["(other)", "a", "b", "(other)", "own", "a"]
         families = text_string_to_metric_families((await side.get("/metrics")).body.decode())
         samples = {family.name: family.samples for family in families}
-        assert {each.labels["tenant"]: each.value for each in samples["queuecast_requests"]} == {"(other)": 5, "own": 1}
-        assert [each.value for each in samples["queuecast_e2e_seconds"] if each.name.endswith("_count")] == [6]
+        assert {each.labels["tenant"]: each.value for each in samples["queuecast_requests"]} == {
+            "(other)": 5,
+            "own": 1,
+        }
+        assert [each.value for each in samples["queuecast_e2e_seconds"] if each.name.endswith("_count")] == [
+            6
+        ]

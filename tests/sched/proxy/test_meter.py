@@ -33,8 +33,14 @@ def test_a_whole_answer_is_counted_in_each_dialect(path):
 
 
 def test_the_recordings_of_vllm_are_counted(shared):
-    plain, counted = (metered((shared / f"data/vllm/chat_stream{end}.sse").read_bytes()) for end in ("", "_usage"))
-    assert (counted.input_tokens, counted.output_tokens, counted.events) == (37, 8, 7)  # The stop token has no text.
+    plain, counted = (
+        metered((shared / f"data/vllm/chat_stream{end}.sse").read_bytes()) for end in ("", "_usage")
+    )
+    assert (counted.input_tokens, counted.output_tokens, counted.events) == (
+        37,
+        8,
+        7,
+    )  # The stop token has no text.
     assert (plain.input_tokens, plain.output_tokens, plain.ended) == (None, None, True)
 
 
@@ -50,7 +56,9 @@ def test_an_error_inside_a_stream_is_a_failure():
 @settings(deadline=None, max_examples=50, database=None)
 @given(size=st.integers(1, 300), newline=st.sampled_from([b"\n", b"\r\n"]))
 def test_only_the_usage_event_is_hidden_wherever_the_reads_fall(size, newline):
-    kept = token('"usage": {"prompt_tokens": 1}') + b": ping\n\n" + event(choices=[{"delta": {}}], usage=usage())
+    kept = (
+        token('"usage": {"prompt_tokens": 1}') + b": ping\n\n" + event(choices=[{"delta": {}}], usage=usage())
+    )
     stream = (kept + event(choices=[], usage=usage()) + DONE).replace(b"\n", newline)
     hider = UsageFilter()
     passed = [hider.pass_on(stream[at : at + size], last=False) for at in range(0, len(stream), size)]

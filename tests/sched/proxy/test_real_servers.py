@@ -75,7 +75,9 @@ def test_in_front_of_ollama(rig):
 
     with (
         rig.ollama() as server,
-        rig.proxy("--backend", server.url, "--max-in-flight", 1, "--ask-usage", "--log", "log.jsonl") as front,
+        rig.proxy(
+            "--backend", server.url, "--max-in-flight", 1, "--ask-usage", "--log", "log.jsonl"
+        ) as front,
         ollama.Client(front.url, headers={"Host": "laptop.example"}) as client,
     ):
         *_, last = client.chat("smol", MESSAGES, stream=True, options={"num_predict": 3})

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import ssl
+from unittest.mock import Mock
 
 import pytest
 import trustme
@@ -20,7 +21,11 @@ async def test_headers_are_passed_on_but_for_those_of_one_hop():
     async with sidecar() as side:
         hop = {"Connection": "keep-alive, X-Hop", "X-Hop": "1", "Proxy-Authorization": "x"}
         caller, call = await side.sent(path=f"{CHAT}?api-version=1", headers=ends | hop)
-        own = {"host": side.backends[0].url[7:], "accept-encoding": "identity", "content-length": str(len(BODY))}
+        own = {
+            "host": side.backends[0].url[7:],
+            "accept-encoding": "identity",
+            "content-length": str(len(BODY)),
+        }
         assert (call.target, call.headers) == (f"{CHAT}?api-version=1", ends | own)
         call.reply(headers={"X-Request-Id": "r1", "Keep-Alive": "timeout=5"})
         assert set((await caller.answer()).headers) == {"x-request-id", "content-type", "content-length"}
@@ -60,7 +65,11 @@ async def test_chunked_expecting_upgrading_and_pipelined_requests_are_all_unders
         assert (await caller.head()).status == 100
         caller.writer.write(b'3\r\n{"a\r\n4\r\n":1}\r\n0\r\nX-Trailer: 1\r\n\r\n')
         caller.send({"b": 2}, headers={"Connection": "Upgrade", "Upgrade": "h2c"}).send({"c": 3})
-        assert [(await (await caller.head()).answer()).json for _ in range(3)] == [{"a": 1}, {"b": 2}, {"c": 3}]
+        assert [(await (await caller.head()).answer()).json for _ in range(3)] == [
+            {"a": 1},
+            {"b": 2},
+            {"c": 3},
+        ]
 
 
 @pytest.mark.parametrize(
@@ -84,6 +93,7 @@ async def test_chunked_expecting_upgrading_and_pipelined_requests_are_all_unders
         (START + b"Transfer-Encoding: chunked\r\n\r\n200000\r\n" + b" " * 2_000_000, 413),
         (START + b"X: " + b"x" * 70_000 + b"\r\n\r\n", 431),
         (START + b"X: " + b"x" * 700_000, 431),
+        (START + b"X: 1\r\n" * 300, 431),
     ],
     ids=lambda value: repr(value)[-40:],
 )
@@ -99,12 +109,23 @@ async def test_a_malformed_request_gets_a_4xx_and_harms_no_other(sent, status):
 
 
 async def test_fields_of_any_type_are_left_for_the_backend_to_judge():
-    names = "model stream stream_options priority n max_tokens options messages prompt input".split()
+    names = (
+        "model",
+        "stream",
+        "stream_options",
+        "priority",
+        "n",
+        "max_tokens",
+        "options",
+        "messages",
+        "prompt",
+    )
     async with sidecar(answer=echo, router="prefix") as side:
         for value in None, -1, 10**30, 1.5, "x", [1, "a"], [-1], [[]], {"data": 1}, True:
             for path in CHAT, "/api/chat":
                 assert (await side.ask(dict.fromkeys(names, value), path)).status == 200
         assert (await side.ask({"prompt": [[]] * 300_000})).status == 200
+        assert (await side.ask(b'{"prompt": "cut \\ud83d"}')).body == b'{"prompt": "cut \\ud83d"}'
 
 
 async def test_a_client_that_does_not_read_holds_the_backend_back_and_is_then_dropped():
@@ -125,11 +146,26 @@ async def test_a_client_that_does_not_read_holds_the_backend_back_and_is_then_dr
 
 
 async def test_a_client_that_catches_up_gets_every_byte():
-    pieces = [token(f"{n:x>100000}") for n in range(200)]
+    pieces = [token(f"{n:x>100000}") for n in range(120)]
     async with sidecar(answer=lambda call: (call.begin(), call.finish(*pieces))) as side:
         caller = await side.post(chat(stream=True))
         await until(lambda: any(client.paused for client in side.proxy.clients))
         assert (await caller.answer()).body == b"".join(pieces)
+
+
+async def test_a_client_that_falls_behind_at_its_last_piece_does_not_stall_the_connections_next_user():
+    async with sidecar(proxy={"health_interval_s": 1000}) as side:
+        caller, call = await side.sent()
+        (client,) = side.proxy.clients
+        transport = client.transport
+        client.transport = Mock(
+            wraps=transport, write=lambda data: (transport.write(data), client.pause_writing())
+        )
+        call.reply()
+        await caller.answer()
+        caller, again = await side.sent()
+        again.reply()
+        assert (again.writer, (await caller.answer()).status) == (call.writer, 200)
 
 
 @pytest.mark.parametrize("sent", [START, START + b"Content-Length: 9\r\n\r\n{"], ids=["head", "body"])

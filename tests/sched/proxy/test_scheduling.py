@@ -23,11 +23,15 @@ TERMS = {
         *((policy, "least-loaded") for policy in ("sjf", "aging", "priority", "fair", "deadline")),
     ],
 )
-async def test_given_the_same_arrivals_and_completions_it_dispatches_as_the_simulator_does(policy, router, monkeypatch):
+async def test_given_the_same_arrivals_and_completions_it_dispatches_as_the_simulator_does(
+    policy, router, monkeypatch
+):
     settings = {"policy": policy, "router": router, "max_in_flight": 2, "predictor": "history", **TERMS}
     simulated, send = [], _Cluster._send
     monkeypatch.setattr(
-        _Cluster, "_send", lambda self, job, to, now_s: (simulated.append((job.id, to)), send(self, job, to, now_s))
+        _Cluster,
+        "_send",
+        lambda self, job, to, now_s: (simulated.append((job.id, to)), send(self, job, to, now_s)),
     )
     log = queuecast.simulate(requests=60, rate=1.5, replicas=2, **settings).requests
     assert (policy == "fcfs") == (simulated == sorted(simulated))
@@ -87,7 +91,9 @@ async def test_while_the_predictor_fails_it_is_first_come_first_served(fault):
 
 
 async def test_a_policy_of_ones_own_that_fails_loses_no_request():
-    Path("own.py").write_text("class Own:\n    def key(self, job):\n        return 1 / (job.max_tokens - 20)\n")
+    Path("own.py").write_text(
+        "class Own:\n    def key(self, job):\n        return 1 / (job.max_tokens - 20)\n"
+    )
     async with sidecar(policy="own.py:Own", max_in_flight=1) as side:
         assert await order_of(side, *BY_LENGTH) == "abc"
         assert side.status.falling_back
@@ -127,7 +133,9 @@ async def test_auto_holds_back_while_the_engine_has_a_queue_and_goes_on_when_scr
 @pytest.mark.parametrize("router", ["prefix", "adaptive"])
 async def test_prompts_that_begin_alike_go_to_the_same_backend(router):
     async with sidecar({}, {}, router=router, max_in_flight=9) as side:
-        sent = [(await side.sent(chat(system * 2000 + str(n))))[1].backend for n, system in enumerate("abbaab")]
+        sent = [
+            (await side.sent(chat(system * 2000 + str(n))))[1].backend for n, system in enumerate("abbaab")
+        ]
         assert sent == [0, 1, 1, 0, 0, 1]
 
 
@@ -140,7 +148,11 @@ async def test_a_request_goes_to_the_pool_for_its_model_and_size_or_to_one_that_
     small, large = (chat("x" * size, model="Llama-3.1-8B-Instruct") for size in (9, 9000))
     async with sidecar({"pool": 1}, {"pool": 0}, {"pool": 2}, fleet=fleet, max_in_flight=9) as side:
         assert (await side.ask(chat(model="nobody's"))).status == 404
-        assert [(await side.sent(body))[1].backend for body in (small, large, chat(model="qwen"))] == [1, 0, 2]
+        assert [(await side.sent(body))[1].backend for body in (small, large, chat(model="qwen"))] == [
+            1,
+            0,
+            2,
+        ]
         side.backends[1].stop()
         assert (await side.calls.get()).backend == 0
 

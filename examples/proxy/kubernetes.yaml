@@ -1,0 +1,88 @@
+# The proxy as vLLM's sidecar. CI checks the scenario below, but this has not been run in a cluster.
+#   kubectl create secret generic queuecast-keys \
+#     --from-literal=CHAT_KEY=... --from-literal=BATCH_KEY=... --from-literal=ADMIN_KEY=...
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: queuecast
+data:
+  scenario.toml: |
+    version = 1
+    policy = "priority"
+    within = "aging"
+
+    [classes]
+    interactive = { priority = 0, queue_timeout_s = 30 }
+    batch = { priority = 1 }
+
+    [proxy]
+    host = "0.0.0.0"
+    log = "/var/log/queuecast/requests.jsonl"
+    ask_usage = true
+    drain_s = 100
+    backends = [{ url = "http://127.0.0.1:8000" }]
+    keys = [
+      { key_env = "CHAT_KEY", tenant = "chat", class = "interactive" },
+      { key_env = "BATCH_KEY", tenant = "reports", class = "batch" },
+      { key_env = "ADMIN_KEY", admin = true },
+    ]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: llama
+spec:
+  replicas: 1
+  selector:
+    matchLabels: { app: llama }
+  template:
+    metadata:
+      labels: { app: llama }
+    spec:
+      terminationGracePeriodSeconds: 120
+      initContainers:
+        # With this restart policy vLLM is stopped only after the proxy has drained (Kubernetes 1.29 or later).
+        - name: vllm
+          restartPolicy: Always
+          image: vllm/vllm-openai:v0.35.0
+          # On the loopback, so that nobody can go around the queue.
+          args: [Qwen/Qwen2.5-7B-Instruct, --host, 127.0.0.1, --port, "8000"]
+          resources:
+            limits: { nvidia.com/gpu: 1 }
+      containers:
+        - name: queuecast
+          image: queuecast  # Build the Dockerfile, and push it to your registry.
+          args: [/etc/queuecast/scenario.toml]
+          envFrom:
+            - secretRef: { name: queuecast-keys }
+          ports:
+            - { name: http, containerPort: 8080 }
+          livenessProbe:
+            httpGet: { path: /queuecast/health, port: http }
+            initialDelaySeconds: 10
+          readinessProbe:
+            httpGet: { path: /queuecast/ready, port: http }
+          lifecycle:
+            preStop:  # Until the Service has stopped sending new connections.
+              exec: { command: [sleep, "5"] }
+          resources:
+            requests: { cpu: 500m, memory: 128Mi }
+            limits: { memory: 1536Mi }
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+          volumeMounts:
+            - { name: scenario, mountPath: /etc/queuecast }
+            - { name: log, mountPath: /var/log/queuecast }
+      volumes:
+        - { name: scenario, configMap: { name: queuecast } }
+        - { name: log, emptyDir: {} }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: llama
+spec:
+  selector: { app: llama }
+  ports:
+    - { port: 80, targetPort: http }
