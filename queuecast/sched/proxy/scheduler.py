@@ -162,7 +162,7 @@ class Scheduler:
             self.configure(self.scenario, self.targets)
 
     def _fall_back(self, error: Exception) -> None:
-        _log.error("First come, first served for %.0f s, because of %r.", _FALLBACK_S, error)
+        _log.error("First come, first served for %.0f s, because of %r.", _FALLBACK_S, error, exc_info=error)
         self.fallbacks += 1
         self._predictor.error = None
         self._fallback_until_s = self._clock() + _FALLBACK_S
