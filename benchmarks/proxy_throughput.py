@@ -58,7 +58,8 @@ class LiveReplica:
 
     async def metrics(self, request: web.Request) -> web.Response:
         self.catch_up()
-        return web.Response(text=f"vllm:num_requests_waiting {self.replica.waiting}\n")
+        gauges = {"running": len(self.replica.running), "waiting": self.replica.waiting}
+        return web.Response(text="".join(f"vllm:num_requests_{name} {n}\n" for name, n in gauges.items()))
 
     async def complete(self, request: web.Request) -> web.StreamResponse:
         inputs, outputs = (await request.json())["lengths"]

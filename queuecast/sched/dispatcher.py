@@ -239,7 +239,7 @@ class Dispatcher:
                 replicas, [i for i in replicas if self._has_room[i]], self._load, self._waiting, kv_tokens
             )
             if self._auto:
-                loads.may_stretch = lambda replica: self._auto[replica].has_room(stretched=True)
+                loads.may_stretch = lambda i: i not in self._down and self._auto[i].has_room(stretched=True)
             self._lanes[targets] = lane = _Lane(loads, self._rules.queue(False), self._rules.router())
             for replica in replicas:
                 self._lanes_of[replica].append(lane)

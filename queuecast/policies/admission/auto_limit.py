@@ -97,4 +97,4 @@ class AutoLimit:
         self._held_back = False
 
     def scrape_failed(self) -> None:
-        self._started_at_scrape = inf
+        self._started_at_scrape, self._reading = inf, None

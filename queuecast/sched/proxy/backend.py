@@ -14,7 +14,8 @@ from queuecast.sched.sockets import KEEP_ALIVE_S
 _CONNECT_S = 5.0
 _PAGE_S = 5.0
 _MOST_PAGE_BYTES = 16 << 20
-_QUEUE_GAUGES = ("vllm:num_requests_waiting", "llamacpp:requests_deferred")
+_RUNNING = ("vllm:num_requests_running", "llamacpp:requests_processing")
+_WAITING = ("vllm:num_requests_waiting", "llamacpp:requests_deferred")
 
 
 class Backend:
@@ -23,6 +24,7 @@ class Backend:
     def __init__(self, address: Address) -> None:
         self.address = address
         self.up = False
+        self.running: int | None = None
         self.waiting: int | None = None
         """Its own queue at the last scrape; None if that failed."""
         self.kv_tokens = 0
@@ -74,9 +76,7 @@ class Backend:
         with suppress(OSError):
             status, body = await self._get(b"/metrics")
             page = body if status == 200 else b""
-        queues = next(filter(None, (samples(page, name) for name in _QUEUE_GAUGES)), [])
-        waiting = sum(each.value for each in queues)
-        self.waiting = max(0, int(waiting)) if queues and isfinite(waiting) else None
+        self.running, self.waiting = _gauge(page, _RUNNING), _gauge(page, _WAITING)
         if not self.kv_tokens:
             sizes = (
                 each.labels.get("kv_cache_size_tokens", "")
@@ -101,6 +101,13 @@ class Backend:
             if not page.stale:
                 raise OSError("it broke off its answer")
             upstream = None
+
+
+def _gauge(page: bytes, names: tuple[str, ...]) -> int | None:
+    """Over all engines, under whichever name this server has for it."""
+    found = next(filter(None, (samples(page, name) for name in names)), [])
+    total = sum(each.value for each in found)
+    return max(0, int(total)) if found and isfinite(total) else None
 
 
 class _Page:

@@ -3,15 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import count
 from math import inf
 from typing import Protocol
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from queuecast.policies.admission.gate import Gate, Refusal
 from queuecast.policies.job import Job
-from queuecast.policies.protocols import Predictor
+from queuecast.policies.protocols import Predictor, Reading
 from queuecast.policies.routing.placement import Target
 from queuecast.scenario.scenario import Scenario
 from queuecast.sched.dispatcher import Dispatcher
@@ -142,7 +143,8 @@ class Scheduler:
         if backend.waiting is None:
             self._dispatcher.scrape_failed(replica, self._clock())
         else:
-            self._dispatcher.scraped(replica, backend.waiting, in_flight, self._clock())
+            running = in_flight if backend.running is None else backend.running
+            self._dispatcher.scraped(replica, Reading(running, backend.waiting, in_flight), self._clock())
 
     def went_down(self, backend: Backend, why: str) -> None:
         if backend.up and backend in self.replicas:
@@ -173,13 +175,13 @@ class Scheduler:
         scenario = self.scenario
         if self.falling_back:  # Priorities and shares are promises to tenants, and need no prediction.
             policy = scenario.policy if scenario.policy in ("priority", "fair") else "fcfs"
-            scenario = replace(scenario, policy=policy, within="fcfs")
+            scenario = structs.replace(scenario, policy=policy, within="fcfs")
         rules = make_rules(scenario, None if self.falling_back else self._predictor)
         if rules.gate and self._gate:
             rules.gate.inherit(self._gate)
         self._gate = rules.gate
         targets = [
-            replace(target, kv_tokens=target.kv_tokens or backend.kv_tokens or _USUAL_KV_TOKENS)
+            structs.replace(target, kv_tokens=target.kv_tokens or backend.kv_tokens or _USUAL_KV_TOKENS)
             for backend, target in self.targets.items()
         ]
         self._dispatcher = Dispatcher(targets, rules, self._send, self._refuse)

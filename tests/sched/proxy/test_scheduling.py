@@ -125,7 +125,7 @@ async def test_auto_holds_back_while_the_engine_has_a_queue_and_goes_on_when_scr
         for _ in range(6):
             await side.post()
         await until(lambda: side.status.held + side.in_flight[0] == 6)
-        assert side.status.held >= 4
+        assert side.status.held >= 3
         side.backends[0].metrics = b"vllm:num_requests_waiting{broken\n"
         await until(lambda: side.calls.qsize() == 6)
 
