@@ -19,10 +19,10 @@ import queuecast
 from queuecast.traces.log import read_log
 
 GAIN, ERROR = 0.6, 0.15
-SHORT, LONG = 8, 128
-BURST = [SHORT, SHORT, LONG] * 7
+SHORT, LONG = 8, 112
+BURST = [SHORT, SHORT, LONG] * 6
 GAP_S = 0.005
-CALIBRATION = [(words, tokens) for words in (8, 20, 40) for tokens in (4, 24, 96)]
+CALIBRATION = [(words, tokens) for words in (4, 8, 16) for tokens in (4, 12, 32, 80)]
 
 
 def body(rng: random.Random, numbers: int, tokens: int) -> dict[str, Any]:

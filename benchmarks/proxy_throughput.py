@@ -28,7 +28,7 @@ from queuecast.sim.sequence import Sequence
 from queuecast.sim.server import Server
 
 TARGET = 0.97
-LOAD, RUN_S = 1.3, 60
+LOAD, RUN_S = 2.5, 75
 GPU = "H100"
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Exchange(Relay):
-    __slots__ = ("_filter", "_meter", "_text_bytes", "first_token_s", "job", "sent_s")
+    __slots__ = ("_filter", "_meter", "_midstream", "_text_bytes", "first_token_s", "job", "sent_s")
     _drops = Relay._drops | {b"accept-encoding"}
 
     def __init__(self, proxy: "Proxy", client: Client, request: Request) -> None:
@@ -31,6 +31,7 @@ class Exchange(Relay):
         self.first_token_s: float | None = None
         self._text_bytes = 0 if ask.prompt.media or ask.prompt.token_ids else len(ask.prompt.text)
         self._meter: Meter | None = None
+        self._midstream = False
         ask_usage = ask.lacks_usage and proxy.settings.ask_usage
         drop_priority = ask.priority is not None and request.key is not None
         self._filter = UsageFilter() if ask_usage else None
@@ -48,9 +49,16 @@ class Exchange(Relay):
     def on_piece(self, piece: bytes, last: bool) -> None:
         if (meter := self._meter) is not None:
             meter.feed(piece)
+            if (
+                self._midstream and piece and not last
+            ):  # The hot path: what the rest comes to for most chunks.
+                if not (transport := self._client.transport).is_closing():
+                    transport.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+                return
             if self.first_token_s is None and meter.events:
                 self.first_token_s = self._proxy.clock()
                 self._proxy.scheduler.first_token(self, self.first_token_s)
+                self._midstream = self._chunked and self._filter is None
             if self._filter is not None:
                 piece = self._filter.pass_on(piece, last=last)
         Relay.on_piece(self, piece, last)

@@ -11,7 +11,8 @@ from msgspec import Meta, Raw, Struct
 from queuecast.sched.proxy.asks import JSON_ERRORS
 from queuecast.traces.settings import MAX_TOKENS
 
-_BATCH_BYTES = 8192
+_BATCH_BYTES = 16_384
+_ENDING_LINES = 8
 _MOST_BYTES = 4 << 20
 """Of one event, or of an answer that is not streamed. Beyond it only the end is kept, where the usage is."""
 _END_BYTES = 4096
@@ -71,7 +72,23 @@ class _Event(Struct, gc=False):
     error: object = None
 
 
+class _Words(Struct, gc=False):
+    content: Annotated[str, Meta(min_length=1)]
+
+
+class _WordsChoice(Struct, gc=False):
+    delta: _Words
+
+
+class _WordsEvent(Struct, gc=False):
+    """Nearly every event of a chat stream: some text, and nothing else that counts."""
+
+    choices: tuple[_WordsChoice]
+    usage: None = None
+
+
 _decode = msgspec.json.Decoder(_Event).decode
+_decode_words = msgspec.json.Decoder(_WordsEvent).decode_lines
 
 
 class Meter:
@@ -99,6 +116,7 @@ class Meter:
         self.events = 0
         """Those that carried content."""
         self.text_bytes = 0
+        """Of an answer that is not streamed."""
         self.ended = False
         """Whether the stream has said that it is complete."""
         self.failed = False
@@ -126,7 +144,7 @@ class Meter:
         rest = b"".join(self._pieces)
         self._pieces = []
         if self._lines:
-            self._read_lines(rest.split(b"\n"))
+            self._read_lines(rest)
         elif not self._read(rest) and (found := _USAGE.match(rest, max(0, rest.rfind(b'"usage"')))):
             self._read(b"{%b}" % found[0])
 
@@ -142,7 +160,7 @@ class Meter:
     def _read_some(self) -> None:
         rest = b"".join(self._pieces)
         if self._lines:
-            *lines, rest = rest.split(b"\n")
+            lines, _, rest = rest.rpartition(b"\n")
             self._read_lines(lines)
         if len(rest) > _MOST_BYTES:
             rest = rest[-_END_BYTES:]
@@ -150,7 +168,13 @@ class Meter:
         if self._lines and (self.events or self._size > _BATCH_BYTES):
             self._read_at = 2 * self._size + _BATCH_BYTES
 
-    def _read_lines(self, lines: list[bytes]) -> None:
+    def _read_lines(self, text: bytes) -> None:
+        """All but the last few, where a stream's ending would be, are tried in one call as plain words."""
+        bulk, *lines = text.rsplit(b"\n", _ENDING_LINES)
+        try:
+            self.events += len(_decode_words((b"\n" + bulk).replace(b"\ndata:", b"\n")))
+        except JSON_ERRORS:
+            lines[:0] = bulk.split(b"\n")
         for line in filter(None, lines):
             if line.startswith((b"data:", b"{")) and not self._read(line.removeprefix(b"data:")):
                 self.ended |= line[5:].strip() == b"[DONE]"

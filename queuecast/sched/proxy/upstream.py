@@ -81,9 +81,9 @@ class Upstream(asyncio.Protocol):
             listener.on_head(self._status, self._headers)
         piece = b"".join(pieces)
         pieces.clear()
-        if self._complete:
+        if last := self._complete:
             self._rest()
-        listener.on_piece(piece, self._complete)
+        listener.on_piece(piece, last)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle.pop(self, None)

@@ -17,6 +17,7 @@ async def counts(side, rows):
     return {(row["status"], row["input_tokens"], row["estimated"]) for row in await side.rows(rows)}
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 async def test_openai():
     import openai
 

@@ -49,6 +49,14 @@ def test_the_usage_at_the_end_of_a_huge_answer_is_found():
     assert metered(body, b"application/json", 65_536).output_tokens == 6
 
 
+@pytest.mark.parametrize("size", [50, 1000, 10**6])
+def test_events_count_the_same_in_bulk_as_one_by_one(size):
+    thought = event(choices=[{"delta": {"reasoning": "hm"}}])
+    body = token() * 700 + token("") + b": ping\n\n" + thought + token("data: \ndata:") * 700 + DONE
+    meter = metered(body, size=size)
+    assert (meter.events, meter.ended) == (1401, True)
+
+
 def test_an_error_inside_a_stream_is_a_failure():
     assert metered(token() + event(error={"message": "engine died"}) + DONE).failed
 
