@@ -77,7 +77,7 @@ class Backend:
             status, body = await self._get(b"/metrics")
             page = body if status == 200 else b""
         self.running, self.waiting = _gauge(page, _RUNNING), _gauge(page, _WAITING)
-        if not self.kv_tokens:
+        if not self.kv_tokens and b"vllm:cache_config_info" in page:
             sizes = (
                 each.labels.get("kv_cache_size_tokens", "")
                 for each in samples(page, "vllm:cache_config_info")

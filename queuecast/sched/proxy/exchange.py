@@ -52,8 +52,10 @@ class Exchange(Relay):
             if (
                 self._midstream and piece and not last
             ):  # The hot path: what the rest comes to for most chunks.
-                if not (transport := self._client.transport).is_closing():
-                    transport.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+                try:
+                    self._client.transport.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+                except RuntimeError:  # uvloop's word for a connection whose loss it has yet to report.
+                    self._midstream = False
                 return
             if self.first_token_s is None and meter.events:
                 self.first_token_s = self._proxy.clock()
