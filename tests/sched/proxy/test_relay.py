@@ -170,9 +170,13 @@ async def test_a_client_that_falls_behind_at_its_last_piece_does_not_stall_the_c
 
 @pytest.mark.parametrize("sent", [START, START + b"Content-Length: 9\r\n\r\n{"], ids=["head", "body"])
 async def test_a_request_that_stalls_times_out(sent):
-    async with sidecar(proxy={"client_timeout_s": 0.2}) as side:
+    now_s = 0.0
+    async with sidecar(clock=lambda: now_s) as side:
         caller = await side.connect()
         caller.writer.write(sent)
+        await until(lambda: any(client._reading for client in side.proxy.clients))
+        now_s = 76.0
+        side.proxy._tick(0.5)
         assert (await caller.answer()).status == 408
 
 
