@@ -55,7 +55,7 @@ class Intake:
 
     def authorise(self, request: Request) -> None:
         """Needs only the head, so a stranger's body is never kept."""
-        if not self._keys or request.route.path in _OPEN_PATHS:
+        if not self._keys or (request.route.path in _OPEN_PATHS and not _has_body(request)):
             return
         scheme, _, bearer = request.named.get(b"authorization", b"").partition(b" ")
         for key in bearer if scheme.lower() == b"bearer" else b"", request.named.get(b"x-api-key", b""):
@@ -101,3 +101,7 @@ class Intake:
         with suppress(ValueError):
             if 0 < (slo_ms := float(named.get(_DEADLINE, b"0"))) < inf:
                 job.deadline_s = job.arrival_s + slo_ms / 1e3
+
+
+def _has_body(request: Request) -> bool:
+    return b"transfer-encoding" in request.named or int(request.named.get(b"content-length", 0)) > 0

@@ -71,3 +71,11 @@ async def test_names_that_clients_choose_are_bounded_and_never_become_labels():
         assert [each.value for each in samples["queuecast_e2e_seconds"] if each.name.endswith("_count")] == [
             6
         ]
+
+
+async def test_a_stranger_cannot_take_the_room_for_bodies_through_a_probe():
+    async with sidecar(classes=CLASSES, proxy={"keys": KEYS}) as side:
+        assert (await side.ask(b"x" * 1000, "/queuecast/health", method="GET")).status == 401
+        caller = await side.connect()
+        caller.writer.write(b"GET /queuecast/ready HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n")
+        assert (await caller.answer()).status == 401
