@@ -19,7 +19,8 @@ class Route(NamedTuple):
 
     @property
     def is_own(self) -> bool:
-        return self.path == "/metrics" or self.path.startswith("/queuecast/")
+        """vLLM serves its metrics at any path that begins so, and they are not for tenants."""
+        return self.path.startswith(("/metrics", "/queuecast/"))
 
 
 UNKNOWN = Route("", "openai", None)

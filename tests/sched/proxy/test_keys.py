@@ -79,3 +79,8 @@ async def test_a_stranger_cannot_take_the_room_for_bodies_through_a_probe():
         caller = await side.connect()
         caller.writer.write(b"GET /queuecast/ready HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n")
         assert (await caller.answer()).status == 401
+
+
+async def test_a_tenant_cannot_read_the_backends_metrics_by_a_longer_path():
+    async with sidecar(classes=CLASSES, proxy={"keys": KEYS}, answer=lambda call: call.reply()) as side:
+        assert [(await side.get(path, LOW)).status for path in ("/metrics/x", "/metricsx")] == [403, 403]
