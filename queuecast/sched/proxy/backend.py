@@ -1,6 +1,7 @@
 """One server behind the proxy: its connections, its health and its metrics."""
 
 import asyncio
+import re
 import ssl
 from contextlib import suppress
 from math import isfinite
@@ -37,6 +38,16 @@ class Backend:
 
     def head(self, method: bytes, target: bytes, lines: bytes) -> bytes:
         return b"%b %b%b HTTP/1.1\r\n%b%b\r\n" % (method, self.address.root, target, self._own_lines, lines)
+
+    def relocated(self, location: bytes) -> bytes:
+        """A redirect to this server names it by its own `Host`, and would lead a client around the proxy."""
+        address = self.address
+        own = rb"(?:(?i:https?://%b))?%b(?=/(?![/\\]))" % (
+            re.escape(address.authority),
+            re.escape(address.root),
+        )
+        found = re.match(own, location)
+        return location[found.end() :] if found else location
 
     def take_idle(self) -> Upstream | None:
         """The one used last, which is the least likely to have been closed."""

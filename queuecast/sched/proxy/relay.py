@@ -100,6 +100,11 @@ class Relay:
     def on_head(self, status: int, headers: Headers) -> None:
         request, named = self._request, dict(headers)
         self._status = status
+        if b"location" in named and self.backend is not None:
+            headers = [
+                (name, self.backend.relocated(value) if name == b"location" else value)
+                for name, value in headers
+            ]
         sized = not self._inspect(named) and b"content-length" in named
         lines = passed_on(
             headers, named.get(b"connection"), _ANSWER_DROPS if sized else _ANSWER_DROPS | {b"content-length"}

@@ -237,3 +237,15 @@ async def test_ask_usage_gets_exact_counts_and_hides_the_chunk():
             call.finish(stream)
             assert (await caller.answer()).body == expected
         assert [(row["output_tokens"], row["estimated"]) for row in await side.rows(2)] == [(8, False)] * 2
+
+
+@pytest.mark.parametrize("root", ["", "/llm"])
+async def test_a_redirect_to_the_backend_leads_back_through_the_proxy(root):
+    async with sidecar() as side:
+        side.settings["proxy"]["backends"][0]["url"] = own = side.backends[0].url + root
+        await side.reload()
+        elsewhere = f"https://other.example{root}/x", f"{own}0/x", f"{own}//other.example"
+        for location, expected in (own + CHAT, CHAT), (root + CHAT, CHAT), *((url, url) for url in elsewhere):
+            caller, call = await side.sent(path=f"{CHAT}/")
+            call.reply(b"", 307, {"Location": location})
+            assert (await caller.answer()).headers["location"] == expected
