@@ -141,6 +141,8 @@ class Relay:
         elif self._status or not self._may_repeat():
             self._fail(_BROKEN)
         else:
+            assert self.backend is not None
+            self._proxy.scheduler.dropped(self.backend)
             self._retry()
 
     def _go(self, backend: Backend) -> None:

@@ -152,6 +152,17 @@ class Scheduler:
             backend.up = False
             self._resume([self._tickets[job] for job in self._dispatcher.went_down(self.replicas[backend])])
 
+    def dropped(self, backend: Backend) -> None:
+        """It closed a new connection unanswered. Failing at once, it would look the least loaded to each retry.
+
+        The last one for its models stays up: the fault may lie with that one request.
+        """
+        if (target := self.targets.get(backend)) is not None and any(
+            other.up and other is not backend and each.models == target.models
+            for other, each in self.targets.items()
+        ):
+            self.went_down(backend, "it closed a connection without answering")
+
     def came_up(self, backend: Backend) -> None:
         if not backend.up and backend in self.replicas:
             _log.info("%s is up.", backend.address.url)

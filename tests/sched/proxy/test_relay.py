@@ -249,3 +249,14 @@ async def test_a_redirect_to_the_backend_leads_back_through_the_proxy(root):
             caller, call = await side.sent(path=f"{CHAT}/")
             call.reply(b"", 307, {"Location": location})
             assert (await caller.answer()).headers["location"] == expected
+
+
+async def test_a_retry_avoids_a_backend_that_accepts_connections_and_drops_them():
+    """As a container's published port does while the server behind it restarts."""
+    async with sidecar({}, {}, proxy={"health_interval_s": 1000}) as side:
+        side.backends[0].answer = lambda call: call.writer.close()
+        side.backends[1].answer = echo
+        assert (await side.ask()).status == 200
+        side.backends[1].answer = side.backends[0].answer
+        assert (await side.ask()).status == 502
+        assert [backend.up for backend in side.status.backends] == [False, True]
