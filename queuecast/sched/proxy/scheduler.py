@@ -172,7 +172,10 @@ class Scheduler:
 
     def tick(self, now_s: float) -> None:
         if now_s >= self._fallback_until_s:
-            self.configure(self.scenario, self.targets)
+            try:
+                self.configure(self.scenario, self.targets)
+            except Exception as error:  # A user's own policy is loaded anew, and its file may have changed.
+                self._fall_back(error)
 
     def _fall_back(self, error: Exception) -> None:
         _log.error("First come, first served for %.0f s, because of %r.", _FALLBACK_S, error, exc_info=error)

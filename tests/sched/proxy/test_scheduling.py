@@ -226,3 +226,15 @@ async def test_draining_answers_what_has_come_and_takes_no_more():
         await side.serve(1)
         assert [(await caller.answer()).status for caller in (first, second)] == [200, 200]
         await draining
+
+
+async def test_a_policy_that_can_no_longer_be_loaded_leaves_the_proxy_falling_back():
+    now_s = 0.0
+    Path("own.py").write_text("class Own:\n    def key(self, job):\n        return 1 / 0\n")
+    async with sidecar(policy="own.py:Own", max_in_flight=1, clock=lambda: now_s) as side:
+        assert await order_of(side, *BY_LENGTH) == "abc"
+        Path("own.py").write_text("half an edit (")
+        now_s = 31.0
+        side.proxy._tick(0.5)
+        assert side.status.falling_back
+        assert await order_of(side, *BY_LENGTH) == "abc"
