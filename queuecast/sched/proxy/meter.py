@@ -198,7 +198,7 @@ class Meter:
             self.events += size > 0
             self.ended |= bool(event.done) or event.type in _LAST_EVENTS
             self.failed |= bool(event.error) or event.type in ("error", "response.failed")
-            if event.done:
+            if event.done or event.prompt_eval_count:  # Ollama's embeddings have no `done`.
                 self.input_tokens, self.output_tokens = event.prompt_eval_count, event.eval_count
         self.text_bytes += size
         if event.usage is not None:

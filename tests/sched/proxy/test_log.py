@@ -100,3 +100,10 @@ def test_a_restart_appends_unless_the_last_row_was_cut_short(torn):
     assert [read_log(path).input_tokens.tolist() for path in sorted(Path().iterdir())] == (
         [[1], [2]] if torn else [[1, 2]]
     )
+
+
+async def test_ollamas_embeddings_are_counted_exactly():
+    answer = {"embeddings": [[0.5]], "prompt_eval_count": 77}
+    async with sidecar(answer=lambda call: call.reply(answer)) as side:
+        await side.ask({"model": "m", "input": "abc"}, "/api/embed")
+        assert [(row["input_tokens"], row["estimated"]) for row in await side.rows(1)] == [(77, False)]
