@@ -1,8 +1,10 @@
 """A client's connection: reads requests within the limits, and has them answered one at a time."""
 
 import asyncio
+import struct
 from contextlib import suppress
 from math import inf
+from socket import SO_LINGER, SOL_SOCKET
 from typing import TYPE_CHECKING, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, parse_url
@@ -168,6 +170,14 @@ class Client(asyncio.Protocol):
     def write(self, data: bytes) -> None:
         if not self.transport.is_closing():
             self.transport.write(data)
+
+    def reset(self) -> None:
+        """To an HTTP/1.0 client, such as nginx by default, a plain close means that the answer is whole."""
+        if not self.transport.is_closing():
+            with suppress(OSError):
+                no_lingering = struct.pack("ii", 1, 0)
+                self.transport.get_extra_info("socket").setsockopt(SOL_SOCKET, SO_LINGER, no_lingering)
+            self.transport.abort()
 
     def closing_line(self, request: Request) -> bytes:
         """The header that warns of the connection's end, if it is to end with this answer."""

@@ -191,6 +191,8 @@ class Relay:
         self._end("failed")
         if self._status and not self._head:
             self._request.keep_alive = False  # An answer that is cut off must not look complete.
+            if not self._request.takes_chunks:
+                self._client.reset()
             self._client.answered(self._request)
         else:
             self._client.refuse(self._request, problem)

@@ -260,3 +260,15 @@ async def test_a_retry_avoids_a_backend_that_accepts_connections_and_drops_them(
         side.backends[1].answer = side.backends[0].answer
         assert (await side.ask()).status == 502
         assert [backend.up for backend in side.status.backends] == [False, True]
+
+
+async def test_a_stream_that_is_cut_off_does_not_look_whole_to_an_http_1_0_client():
+    async with sidecar() as side:
+        caller = await side.connect()
+        caller.writer.write(b"POST /v1/completions HTTP/1.0\r\nContent-Length: 2\r\n\r\n{}")
+        call = await side.calls.get()
+        call.begin(token())
+        await caller.head()
+        call.writer.close()
+        with pytest.raises(ConnectionResetError):
+            await caller.reader.read()
