@@ -96,6 +96,7 @@ class LogFile:
         self._file = file = FileIO(self.path, "a+", opener=lambda path, flags: os.open(path, flags, 0o600))
         self._size = os.fstat(file.fileno()).st_size
         if self._size and not self._can_continue(file):
+            _log.warning("%s has other columns, or ends within a row. It is rotated as if full.", self.path)
             self._rotate()
             return self._open()
         return file

@@ -90,7 +90,7 @@ def test_a_full_disk_costs_no_earlier_row_and_leaves_no_torn_one(name, monkeypat
 
 
 @pytest.mark.parametrize("torn", [b"", b"1800000009,5"])
-def test_a_restart_appends_unless_the_last_row_was_cut_short(torn):
+def test_a_restart_appends_unless_the_last_row_was_cut_short(torn, caplog):
     for number in 0, 1:
         log = LogFile("log.csv", 10**6, 2)
         log.append(row(number))
@@ -100,6 +100,7 @@ def test_a_restart_appends_unless_the_last_row_was_cut_short(torn):
     assert [read_log(path).input_tokens.tolist() for path in sorted(Path().iterdir())] == (
         [[1], [2]] if torn else [[1, 2]]
     )
+    assert ("log.csv has other columns, or ends within a row" in caplog.text) == bool(torn)
 
 
 async def test_ollamas_embeddings_are_counted_exactly():
