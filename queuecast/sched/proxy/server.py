@@ -106,12 +106,15 @@ class Proxy:
                 if (config.settings.host, config.settings.port) != self._place:
                     raise InputError("proxy.host and proxy.port cannot change while it runs. Restart it.")
                 targets = await self._meet(config)
+                had_keys = bool(self.settings.keys)
                 self._take_settings(config, self.intake)
             except InputError as error:
                 _log.error("The settings stay as they were: %s", error)
                 raise
             self.scheduler.configure(config.scenario, targets)
             self._watch(targets)
+            if had_keys and not config.keys:
+                _log.warning("The [[proxy.keys]] are gone: anyone may now use the proxy, as any tenant.")
             _log.info("Reloaded.")
 
     async def drain(self) -> None:

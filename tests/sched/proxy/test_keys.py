@@ -84,3 +84,10 @@ async def test_a_stranger_cannot_take_the_room_for_bodies_through_a_probe():
 async def test_a_tenant_cannot_read_the_backends_metrics_by_a_longer_path():
     async with sidecar(classes=CLASSES, proxy={"keys": KEYS}, answer=lambda call: call.reply()) as side:
         assert [(await side.get(path, LOW)).status for path in ("/metrics/x", "/metricsx")] == [403, 403]
+
+
+async def test_a_reload_that_takes_away_all_keys_warns(caplog):
+    async with sidecar(classes=CLASSES, proxy={"keys": KEYS}) as side:
+        del side.settings["proxy"]["keys"]
+        await side.reload()
+    assert "anyone may now use the proxy" in caplog.text
