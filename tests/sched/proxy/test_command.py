@@ -75,6 +75,7 @@ def test_the_proxy_loads_no_numpy():
         (f'predictor = "noisy"\n{BACKEND}', '"noisy" starts'),
         (f"prefill_replicas = 1\ndecode_replicas = 1\n{BACKEND}", "prefill and decode pools"),
         (f'policy = "sfj"\n{BACKEND}', "Did you mean sjf"),
+        (f'policy = "fair"\nwithin = "sfj"\n{BACKEND}', "Did you mean sjf"),
         (f'[[fleet]]\ngpu = "L4"\n[[fleet]]\ngpu = "H100"\n{BACKEND}', "needs a pool from 0 to 1"),
         (BACKEND * 2, "named twice"),
         (BACKEND.replace("127", "ftp://127"), "not a web address"),
