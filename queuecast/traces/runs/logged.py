@@ -38,7 +38,8 @@ def read_log_run(path: Path) -> Run:
     log = _from_dispatch(read_log(path))
     if log.trace.max_tokens is None:  # Unlike a benchmark's, these requests ended at a stop token.
         log = replace(log, trace=replace(log.trace, max_tokens=np.zeros(len(log), np.int64)))
-    models = sorted(set(log.trace.model or ()) - {""})
+    served = np.flatnonzero((log.status == OK) | (log.status == ABORTED))  # Not a client's misspelt name.
+    models = sorted(set(log.trace.take(served).model or ()) - {""})
     if len(models) > 1:
         raise InputError(f"{path} has requests for {' and '.join(models[:2])}. Keep those of one model.")
     facts = Facts(

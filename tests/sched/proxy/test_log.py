@@ -108,3 +108,12 @@ async def test_ollamas_embeddings_are_counted_exactly():
     async with sidecar(answer=lambda call: call.reply(answer)) as side:
         await side.ask({"model": "m", "input": "abc"}, "/api/embed")
         assert [(row["input_tokens"], row["estimated"]) for row in await side.rows(1)] == [(77, False)]
+
+
+async def test_a_request_for_a_misspelt_model_does_not_spoil_the_log_for_calibration():
+    async with sidecar(
+        answer=lambda call: call.reply(status=200 if call.json["model"] == "m" else 404)
+    ) as side:
+        for model in "m", "misspelt":
+            await side.ask(chat(model=model))
+    assert read_log_run(Path("log.jsonl")).facts.model == "m"
