@@ -9,8 +9,8 @@ from queuecast.sched.proxy.scheduler import Scheduler
 
 _STRIKES = 3
 """A busy server may be slow to answer one check. One that refuses a connection is down at once."""
-_RETRY_SHARE = 0.25
-"""Of the interval between checks, while a backend is down."""
+_CHECKS_WHILE_DOWN = 4
+"""In each `health_interval_s`."""
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +38,10 @@ def describe(error: OSError) -> str:
 async def _watch_health(backend: Backend, scheduler: Scheduler) -> None:
     strikes = 0
     while True:
-        await asyncio.sleep(scheduler.scenario.proxy.health_interval_s * (1 if backend.up else _RETRY_SHARE))
+        for _ in range(_CHECKS_WHILE_DOWN):  # A request may find it down meanwhile.
+            await asyncio.sleep(scheduler.scenario.proxy.health_interval_s / _CHECKS_WHILE_DOWN)
+            if not backend.up:
+                break
         try:
             await backend.check_health()
         except OSError as error:

@@ -272,3 +272,12 @@ async def test_a_stream_that_is_cut_off_does_not_look_whole_to_an_http_1_0_clien
         call.writer.close()
         with pytest.raises(ConnectionResetError):
             await caller.reader.read()
+
+
+async def test_a_backend_that_a_request_found_down_is_checked_again_within_the_interval():
+    async with sidecar(proxy={"health_interval_s": 4}) as side:
+        side.backends[0].stop()
+        assert (await side.ask()).status == 503
+        await side.backends[0].start()
+        await until(lambda: side.status.backends[0].up)
+        assert side.status.uptime_s < 4
