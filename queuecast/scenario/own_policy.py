@@ -1,8 +1,9 @@
 """A user's own ordering policy, by import path or entry point. Its code may do anything, so all is checked."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -32,8 +33,14 @@ class _Checked:
         return key  # type: ignore[no-any-return]
 
 
-def load_policy(name: str, options: Mapping[str, object], built_in: Iterable[str]) -> Ordering:
+def load_policy(name: str, options: Mapping[str, object], built_in: Iterable[str]) -> Callable[[], Ordering]:
+    """What makes an instance. One is made here, so that a fault shows before any request has come."""
     factory = _import(name if ":" in name else _entry_point(name, built_in))
+    _build(name, factory, options)
+    return partial(_build, name, factory, options)
+
+
+def _build(name: str, factory: Any, options: Mapping[str, object]) -> Ordering:
     try:
         ordering = factory(**options)
     except Exception as error:

@@ -25,10 +25,10 @@ ORDERINGS: dict[str, Callable[[Scenario], Queue]] = {
     "sjf": lambda _: ByKey(Sjf()),
     "aging": lambda scenario: ByKey(Aging(scenario.aging_tokens_per_s)),
     "deadline": lambda _: ByKey(Deadline()),
-    "priority": lambda scenario: ByPriority(partial(_order, scenario.within, scenario)),
+    "priority": lambda scenario: ByPriority(_maker(scenario.within, scenario)),
     "fair": lambda scenario: Fair(
         {name: tenant.weight for name, tenant in scenario.tenants.items()},
-        partial(_order, scenario.within, scenario),
+        _maker(scenario.within, scenario),
     ),
 }
 ROUTERS: dict[str, Callable[[Scenario], Router]] = {
@@ -47,7 +47,7 @@ def make_router(scenario: Scenario) -> Router:
 
 def make_queue(scenario: Scenario, by_priority: bool = False) -> Queue:
     """`by_priority`: for an engine that puts priority first, whatever the policy."""
-    order = partial(_order, scenario.policy, scenario)
+    order = _maker(scenario.policy, scenario)
     queue = ByPriority(order) if by_priority and scenario.policy != "priority" else order()
     return queue if scenario.max_wait_s is None else Bounded(queue, scenario.max_wait_s)
 
@@ -76,9 +76,11 @@ def needs_lengths(scenario: Scenario) -> bool:
     )
 
 
-def _order(name: str, scenario: Scenario) -> Queue:
+def _maker(name: str, scenario: Scenario) -> Callable[[], Queue]:
+    """The name is looked up now, and once, however many queues are made."""
     if name in ORDERINGS:
-        return ORDERINGS[name](scenario)
+        return partial(ORDERINGS[name], scenario)
     from queuecast.scenario.own_policy import load_policy
 
-    return ByKey(load_policy(name, scenario.policy_options, ORDERINGS))
+    make_ordering = load_policy(name, scenario.policy_options, ORDERINGS)
+    return lambda: ByKey(make_ordering())

@@ -41,8 +41,6 @@ def run_scenarios(scenarios: list[Scenario], progress: Progress | None = None) -
     for scenario in scenarios:
         make_router(scenario)
         make_queue(scenario)
-        if scenario.policy in ("priority", "fair"):
-            make_queue(msgspec.structs.replace(scenario, policy=scenario.within))
     total, done = sum(scenario.seeds for scenario in scenarios), 0
 
     def tick() -> None:

@@ -16,7 +16,7 @@ from queuecast.files.errors import InputError, unknown
 from queuecast.policies.routing.placement import Target
 from queuecast.scenario.checks import has_pools
 from queuecast.scenario.load import Source, load_scenario
-from queuecast.scenario.policies import make_queue, make_router, orders
+from queuecast.scenario.policies import make_queue, make_router
 from queuecast.scenario.proxy import BackendEntry, KeyEntry, ProxySettings
 from queuecast.scenario.scenario import Scenario
 from queuecast.traces.settings import MAX_TOKENS
@@ -106,8 +106,7 @@ def _check_enforceable(scenario: Scenario) -> None:
             "The scenario has prefill and decode pools, but a sidecar cannot move KV between them. "
             "Use colocated replicas, or name the pools' own router as the one backend."
         )
-    for policy in orders(scenario):  # A name that is wrong fails here, and not at the first request.
-        make_queue(replace(scenario, policy=policy))
+    make_queue(scenario)  # A name that is wrong fails here, and not at the first request.
     make_router(scenario)
 
 
