@@ -1,5 +1,6 @@
 """The whole loop on a real vLLM server, on the CPU: bench, calibrate, predict other traffic, then measure it.
 
+A shared CPU's speed drifts, so one sweep comes before the traffic and one after it. The fit sees only the sweeps.
 Run it on an idle machine. Exits with 1 if the predicted mean end-to-end time misses its target.
 """
 
@@ -74,7 +75,7 @@ def _is_healthy(port: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget-s", type=float, default=160, help="for the sweep")
+    parser.add_argument("--budget-s", type=float, default=120, help="for each sweep")
     parser.add_argument("--requests", type=int, default=30, help="in the traffic that is predicted")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the runs and the profile")
     options = parser.parse_args()
@@ -83,20 +84,20 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        sweep, profile, traffic = folder / "sweep", folder / "profile.json", folder / "traffic.toml"
+        sweeps = [folder / "before", folder / "after"]
+        profile, traffic = folder / "profile.json", folder / "traffic.toml"
         traffic.write_text(TRAFFIC.format(requests=options.requests))
         with vllm_server(folder / "vllm.log") as server:
-            swept = queuecast("bench", *server, "--out", sweep, "--budget-s", options.budget_s).output
-            queuecast("calibrate", sweep, "--out", profile)
-            predicted = queuecast("simulate", traffic, "--profile", profile).output
+            before = queuecast("bench", *server, "--out", sweeps[0], "--budget-s", options.budget_s).output
             report = queuecast("bench", traffic, *server, "--out", folder / "traffic").output
+            after = queuecast("bench", *server, "--out", sweeps[1], "--budget-s", options.budget_s).output
+        queuecast("calibrate", *sweeps, "--out", profile)
+        predicted = queuecast("simulate", traffic, "--profile", profile).output
 
     (measured,) = report["runs"]
     if not predicted["completed"] == measured["completed"] == options.requests:
         sys.exit(f"Not every request completed. {' '.join(report['notes'])}")
-    print(
-        f"Fitted to {swept['completed']} requests in {len(swept['runs'])} stages, {swept['elapsed_s']:.0f} s."
-    )
+    print(f"Fitted to {before['completed'] + after['completed']} requests in two sweeps.")
     errors = {}
     for name in "ttft_ms", "tpot_ms", "e2e_s":
         ours, real = predicted[name]["mean"], measured[name]["mean"]

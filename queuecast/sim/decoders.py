@@ -1,6 +1,8 @@
 """The decoding sequences of a replica, kept so that any number of steps costs the same to take."""
 
+from bisect import bisect_right
 from heapq import heapify, heappop, heappush
+from itertools import accumulate
 
 from queuecast.hardware.engine import Engine
 from queuecast.hardware.timing import Timing
@@ -88,13 +90,8 @@ class Decoders:
             return steps
         rounds, free_pages = divmod(free_pages, self._growth_per_block)
         first = self.step % self._block
-        fit = rounds * self._block
-        for pages in self._growth[first:] + self._growth[:first]:
-            free_pages -= pages
-            if free_pages < 0:
-                break
-            fit += 1
-        return min(steps, fit)
+        needed = list(accumulate(self._growth[first:] + self._growth[:first]))
+        return min(steps, rounds * self._block + bisect_right(needed, free_pages))
 
     def _forget(self, seq: Sequence) -> None:
         seq.decoding = False
