@@ -55,8 +55,8 @@ def test_a_gzip_bomb_is_refused_in_little_memory(tmp_path):
     ("content", "message"),
     [
         (b"x" * 1001, "more than 1,000 bytes"),
-        (gzip.compress(b"x" * 1001), "more than 1,000 bytes"),
-        (gzip.compress(WORDS.encode())[:-9], "cut short"),
+        (gzip.compress(b"x" * 1001, mtime=0), "more than 1,000 bytes"),
+        (gzip.compress(WORDS.encode(), mtime=0)[:-9], "cut short"),
         (b"\x1f\x8b" + b"junk" * 9, "damaged gzip"),
         (b"PK\x03\x04sheet", "save the sheet as CSV"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
