@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import isfinite
 
 from queuecast.files.errors import InputError, unknown
-from queuecast.scenario.policies import ORDERINGS, needs_lengths, orders
+from queuecast.scenario.policies import ORDERINGS, needs_lengths, orders, routes_by_prefix
 from queuecast.scenario.scenario import FleetEntry, Scenario
 
 
@@ -100,7 +100,7 @@ _NEEDS: list[tuple[tuple[str, ...], str, Callable[[Scenario], object]]] = [
         "sjf or the like, with noisy",
         lambda s: needs_lengths(s) and s.predictor in (None, "noisy"),
     ),
-    (("prefix_affinity",), "--router prefix or adaptive", lambda s: s.router in ("prefix", "adaptive")),
+    (("prefix_affinity",), "--router prefix or adaptive", routes_by_prefix),
     (("saturated_waiting",), "--router adaptive", lambda s: s.router == "adaptive"),
     (("backend_metrics", "metrics_age_s"), "--max-in-flight auto or --router adaptive", reads_metrics),
     (("streaming",), "--max-in-flight auto or --shed", lambda s: s.max_in_flight == "auto" or s.shed),

@@ -67,6 +67,11 @@ def orders(scenario: Scenario) -> set[str]:
     return names | {scenario.within} if names & {"priority", "fair"} else names
 
 
+def routes_by_prefix(scenario: Scenario) -> bool:
+    """Whether the router reads a job's prefix, which its driver then has to fill in."""
+    return scenario.router in ("prefix", "adaptive")
+
+
 def needs_lengths(scenario: Scenario) -> bool:
     """Whether any policy of the scenario may read a predicted length."""
     return bool(

@@ -5,6 +5,7 @@ from math import inf
 
 from queuecast.policies.protocols import Predictor
 from queuecast.scenario.checks import reads_metrics
+from queuecast.scenario.policies import routes_by_prefix
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.scenario import Scenario
 from queuecast.sched.rules import make_rules
@@ -30,7 +31,7 @@ def make_setup(scenario: Scenario, pools: Sequence[Pool], predictor: Predictor |
         metrics_age_s=scenario.metrics_age_s
         if reads_metrics(scenario) and scenario.backend_metrics
         else None,
-        routes_by_prefix=scenario.router in ("prefix", "adaptive"),
+        routes_by_prefix=routes_by_prefix(scenario),
         streaming=scenario.streaming,
     )
 

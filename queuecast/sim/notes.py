@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from queuecast.scenario.policies import routes_by_prefix
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.scenario import Scenario
 from queuecast.sim.predictors import noisy_error
@@ -67,7 +68,7 @@ def on_policies(scenario: Scenario, trace: Trace) -> Iterator[str]:
         yield "The traffic has no tenants for fair to tell apart. Add [tenants.NAME] tables."
     if scenario.policy == "priority" and trace.priority is None and not scenario.classes:
         yield "The traffic has no priorities. Add [classes.NAME] tables that give some."
-    if scenario.router in ("prefix", "adaptive") and trace.prefixes is None:
+    if routes_by_prefix(scenario) and trace.prefixes is None:
         yield f"The traffic has no prefix hashes, so the {scenario.router} router has only load to go by."
     if scenario.max_in_flight == "auto" and not (scenario.streaming or scenario.backend_metrics):
         yield "With neither streams nor metrics, auto cannot see the engines' queues, and holds nothing back."

@@ -137,9 +137,9 @@ class _Requests:
 
     def groups(self, column: list[str] | None) -> dict[str, Group]:
         """By name, in alphabetical order."""
-        if column is None:
-            return {}
-        names, codes = _coded(column)
+        return {} if column is None else self._by_code(*_coded(column))
+
+    def _by_code(self, names: list[str], codes: Ints) -> dict[str, Group]:
         parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         return {name: self.group(rows) for name, rows in zip(names, parts, strict=True)}
 
@@ -152,7 +152,7 @@ class _Requests:
             [scenario.tenants[name].weight if name in scenario.tenants else 1.0 for name in names]
         )
         index, shares = fairness(self.log, codes, weights)
-        groups = zip(self.groups(column).items(), shares.tolist(), strict=True)
+        groups = zip(self._by_code(names, codes).items(), shares.tolist(), strict=True)
         return {
             name: TenantGroup(**asdict(group), token_share=share) for (name, group), share in groups
         }, index

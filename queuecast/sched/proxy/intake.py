@@ -6,6 +6,7 @@ from hashlib import sha256
 from math import inf
 
 from queuecast.policies.job import Job
+from queuecast.scenario.policies import routes_by_prefix
 from queuecast.sched.proxy.asks import Ask
 from queuecast.sched.proxy.config import Config
 from queuecast.sched.proxy.messages import Problem, ProblemError, Request
@@ -50,7 +51,7 @@ class Intake:
         self._tenants = _Names(scenario.tenants, scenario.proxy.max_tenants)
         self._classes = _Names(scenario.classes, _MOST_NAMES)
         self._models = _Names((name for each in config.targets.values() for name in each.models), _MOST_NAMES)
-        self._by_prefix = scenario.router in ("prefix", "adaptive")
+        self._by_prefix = routes_by_prefix(scenario)
         self._rulers: dict[str, Ruler] = dict(list(earlier._rulers.items())[:_MOST_NAMES]) if earlier else {}
 
     def authorise(self, request: Request) -> None:
