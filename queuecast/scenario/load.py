@@ -16,6 +16,7 @@ from queuecast.scenario.scenario import FORMAT_VERSION, FleetEntry, Scenario
 Source = str | PathLike[str] | None
 S = TypeVar("S", Scenario, FleetEntry)
 
+_FILES = ("trace", "profile", "predictor_weights")
 _KV_SIZE = ("kv_tokens", "kv_blocks", "kv_cache_bytes")
 _DISPLACED = {
     "trace": ("synthetic",),
@@ -99,10 +100,10 @@ def _read(path: Path) -> Scenario:
 def _from_folder(settings: S, folder: Path) -> S:
     """Paths count from the file's folder. A model or a policy may also be a name that is no path."""
     beside = {}
-    for name in ("trace", "profile", "model", "policy", "within"):
+    for name in (*_FILES, "model", "policy", "within"):
         if (text := getattr(settings, name, None)) and (name, text) != ("profile", DATASHEET):
             path = folder / Path(text).expanduser()
-            if name in ("trace", "profile") or ".py:" in text or (name == "model" and path.exists()):
+            if name in _FILES or ".py:" in text or (name == "model" and path.exists()):
                 beside[name] = str(path)
     return msgspec.structs.replace(settings, **beside)
 

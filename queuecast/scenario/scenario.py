@@ -101,7 +101,8 @@ class Scenario(EngineSettings, frozen=True, kw_only=True, forbid_unknown_fields=
     policy_options: dict[str, bool | int | float | str] = field(default_factory=dict)
     aging_tokens_per_s: Annotated[float, _within(0, 1e12, "For aging: what a second's wait is worth.")] = 50.0
     max_wait_s: Annotated[float, _positive("After so long a wait, nobody overtakes a request.")] | None = None
-    predictor: Annotated[str, _help("oracle, noisy, history or logged.")] | None = None
+    predictor: Annotated[str, _help("learned, history, logged, noisy or oracle.")] | None = None
+    predictor_weights: Annotated[str, _help("For learned: a file from `predictor train`.")] | None = None
     predictor_error: (
         Annotated[float, _within(0, 10, "For noisy: the deviation of ln(predicted / true).")] | None
     ) = None

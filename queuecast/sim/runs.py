@@ -1,38 +1,17 @@
-"""A scenario in, a result out."""
+"""Running several scenarios."""
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate
-from typing import Any
+from collections.abc import Callable
 
-import msgspec
-import numpy as np
-
-from queuecast.hardware.profile import Errors
-from queuecast.hardware.settings import EngineSettings
 from queuecast.scenario.checks import idle_settings
-from queuecast.scenario.labels import label
 from queuecast.scenario.policies import make_queue, make_router
-from queuecast.scenario.pool import Pool
-from queuecast.scenario.pools import build_pools, cost_per_hour
-from queuecast.scenario.scenario import DEFAULT_RATE, Scenario
+from queuecast.scenario.pools import build_pools
+from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.workload import Workloads
-from queuecast.sim import notes, seeds
-from queuecast.sim.build import make_setup
-from queuecast.sim.cluster import run_cluster
-from queuecast.sim.predictors import make_predictor, predictor_name
-from queuecast.sim.result import PoolUse, Result
-from queuecast.sim.setup import Outcome
-from queuecast.sim.summary import summarise
-from queuecast.sim.verdicts import FEW_CHOICES, overloaded_pools, queue_is_bounded
+from queuecast.sim.result import Result
+from queuecast.sim.run import run_scenario
 
 Progress = Callable[[int, int], None]
 """Told how many runs are done, and how many there are."""
-
-_BASES = ("datasheet", "transferred", "calibrated")
-_POOLS_TRUST = (
-    "Separate prefill and decode pools are not calibrated: the transfer of KV is a model, "
-    "which measured runs bear out only as a trend."
-)
 
 
 def run_scenarios(scenarios: list[Scenario], progress: Progress | None = None) -> list[Result]:
@@ -51,103 +30,6 @@ def run_scenarios(scenarios: list[Scenario], progress: Progress | None = None) -
 
     workloads, idle = Workloads(), tuple(idle_settings(scenarios))
     return [
-        _run_seeds(each, pools, workloads, idle, tick) for each, pools in zip(scenarios, fleets, strict=True)
+        run_scenario(each, pools, workloads, idle, tick)
+        for each, pools in zip(scenarios, fleets, strict=True)
     ]
-
-
-def _run_seeds(
-    scenario: Scenario, pools: list[Pool], workloads: Workloads, idle: Sequence[str], tick: Callable[[], None]
-) -> Result:
-    summaries, grew, choices = [], np.zeros(len(pools)), 0
-    for seed in reversed(
-        range(scenario.seed, scenario.seed + scenario.seeds)
-    ):  # The first one's log is kept.
-        tick()
-        trace = label(workloads.build(scenario, seed), scenario, [pool.target for pool in pools], seed)
-        predictor = predictor_name(scenario, trace)
-        setup = make_setup(
-            scenario, pools, make_predictor(predictor, scenario, trace, seed) if predictor else None
-        )
-        outcome = run_cluster(trace, setup)
-        summaries.append(summarise(outcome, scenario, cost_per_hour(pools)))
-        if not scenario.clients and not queue_is_bounded(outcome.rejections):
-            grew += overloaded_pools(outcome.log, [pool.target.replicas for pool in pools])
-        choices += outcome.choices
-
-    summary, intervals = seeds.pool(summaries)
-    overloaded = [pool for pool, times in zip(pools, grew, strict=True) if 2 * times >= scenario.seeds]
-    grows = bool(overloaded)
-    formed = grows or choices > FEW_CHOICES * summary.completed * scenario.seeds
-    basis, trust, errors = _basis(pools)
-    told = (
-        *notes.on_queue(scenario, pools, overloaded, formed=formed),
-        *notes.on_rejections(summary, pools),
-        *idle,
-        *notes.on_policies(scenario, trace),
-        *notes.on_fleet(scenario, pools),
-        *trace.notes,
-        *notes.on_predictor(predictor, scenario, trace),
-        *notes.on_seeds(intervals),
-        *notes.on_prices(pools),
-    )
-    return Result(
-        summary=summary,
-        intervals=intervals,
-        settings=_settings(scenario, pools, predictor, summary.requests),
-        fleet=_uses(pools, outcome),
-        basis=basis,
-        trust=trust,
-        errors=errors,
-        policy_orders="engine" if scenario.max_in_flight is None else "dispatcher",
-        queue_grows=grows,
-        queue_formed=formed,
-        notes=tuple(dict.fromkeys(told)),
-        timeline=outcome.timeline,
-        requests=outcome.log,
-    )
-
-
-def _basis(pools: Sequence[Pool]) -> tuple[str, str, Errors | None]:
-    """That of the pool which is least sure."""
-    weakest = min((pool.deployment for pool in pools), key=lambda deployment: _BASES.index(deployment.basis))
-    if all(pool.role == "colocated" for pool in pools):
-        return weakest.basis, weakest.trust, weakest.errors
-    trust = f"{_POOLS_TRUST} For step times alone: {weakest.trust}"
-    return min(weakest.basis, "transferred", key=_BASES.index), trust, None
-
-
-def _uses(pools: Sequence[Pool], outcome: Outcome) -> list[PoolUse]:
-    assert outcome.log.replica is not None
-    edges = [0, *accumulate(pool.target.replicas for pool in pools)]
-    completed = np.diff(np.searchsorted(np.sort(outcome.log.replica), edges)).tolist()
-    return [
-        PoolUse(
-            role=pool.role,
-            model=pool.deployment.model.name,
-            gpu=pool.deployment.gpu_name,
-            tp=pool.deployment.tp,
-            replicas=pool.target.replicas,
-            weight_dtype=pool.deployment.weight_dtype,
-            kv_tokens=pool.target.kv_tokens,
-            completed=count,
-            peak_kv_usage=usage,
-        )
-        for pool, count, usage in zip(pools, completed, outcome.peak_kv_usages, strict=True)
-    ]
-
-
-def _settings(
-    scenario: Scenario, pools: Sequence[Pool], predictor: str | None, requests: int
-) -> dict[str, Any]:
-    settings: dict[str, Any] = msgspec.to_builtins(scenario)
-    for table in (settings, *settings["fleet"]):
-        table.pop("vllm_args", None)  # It may hold a key.
-    if scenario.trace is None and not scenario.clients:
-        settings["rate"] = scenario.rate or DEFAULT_RATE
-    if len(pools) == 1:
-        deployment = pools[0].deployment
-        for name in EngineSettings.__struct_fields__:
-            settings[name] = getattr(deployment.engine, name, getattr(deployment, name, settings[name]))
-        model = scenario.model if scenario.model and not scenario.fleet else deployment.model.name
-        settings |= {"model": model, "gpu": deployment.gpu_name, "replicas": pools[0].target.replicas}
-    return settings | {"requests": requests, "predictor": predictor or scenario.predictor}
