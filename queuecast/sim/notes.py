@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from queuecast.scenario.policies import routes_by_prefix
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.scenario import Scenario
-from queuecast.sim.predictors import noisy_error
 from queuecast.sim.seeds import Intervals
 from queuecast.sim.summary import Summary
 from queuecast.traces.trace import Trace
@@ -72,20 +69,6 @@ def on_policies(scenario: Scenario, trace: Trace) -> Iterator[str]:
         yield f"The traffic has no prefix hashes, so the {scenario.router} router has only load to go by."
     if scenario.max_in_flight == "auto" and not (scenario.streaming or scenario.backend_metrics):
         yield "With neither streams nor metrics, auto cannot see the engines' queues, and holds nothing back."
-
-
-def on_predictor(name: str | None, scenario: Scenario, trace: Trace) -> Iterator[str]:
-    if name == "oracle":
-        yield "The oracle predictor knows each answer's length. That is a bound, which no live system reaches."
-    elif name == "noisy":
-        yield (
-            f"The noisy predictor is an assumption: true lengths with an error of {noisy_error(scenario):g} in "
-            "their logarithm. Set yours with --predictor-error."
-        )
-    elif name == "logged" and np.mean(trace.predicted_tokens == trace.output_tokens) > 0.9:
-        yield "The trace's predicted lengths are the true ones. That is a bound, which no live system reaches."
-    elif name == "logged":
-        yield "Predicted lengths are the trace's own; a request without one is given their median."
 
 
 def on_prices(pools: Sequence[Pool]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The predictor of a run. Only a simulator can build `oracle` and `noisy`, which start from the true length."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,3 +56,17 @@ def make_predictor(name: str, scenario: Scenario, trace: Trace, seed: int) -> Pr
         logged = trace.predicted_tokens
         tokens = np.where(np.isnan(logged), np.nanmedian(logged), logged)
     return Foreseen(tokens.tolist())
+
+
+def on_predictor(name: str | None, scenario: Scenario, trace: Trace) -> Iterator[str]:
+    if name == "oracle":
+        yield "The oracle predictor knows each answer's length. That is a bound, which no live system reaches."
+    elif name == "noisy":
+        yield (
+            f"The noisy predictor is an assumption: true lengths with an error of {noisy_error(scenario):g} in "
+            "their logarithm. Set yours with --predictor-error."
+        )
+    elif name == "logged" and np.mean(trace.predicted_tokens == trace.output_tokens) > 0.9:
+        yield "The trace's predicted lengths are the true ones. That is a bound, which no live system reaches."
+    elif name == "logged":
+        yield "Predicted lengths are the trace's own; a request without one is given their median."

@@ -17,7 +17,7 @@ from queuecast.scenario.workload import Workloads
 from queuecast.sim import notes, seeds
 from queuecast.sim.build import make_setup
 from queuecast.sim.cluster import run_cluster
-from queuecast.sim.predictors import make_predictor, predictor_name
+from queuecast.sim.predictors import make_predictor, on_predictor, predictor_name
 from queuecast.sim.result import PoolUse, Result
 from queuecast.sim.setup import Outcome
 from queuecast.sim.summary import summarise
@@ -61,7 +61,7 @@ def run_scenario(
         *notes.on_policies(scenario, trace),
         *notes.on_fleet(scenario, pools),
         *trace.notes,
-        *notes.on_predictor(predictor, scenario, trace),
+        *on_predictor(predictor, scenario, trace),
         *notes.on_seeds(intervals),
         *notes.on_prices(pools),
     )
