@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from queuecast.cli.flags import read_line
+from queuecast.cli.flags import COMPARE_FLAGS, read_line
 from queuecast.cli.output import print_json
 from queuecast.cli.running import check_log_path, run_and_log
 from queuecast.sim.api import sweep
 
 
 def run(words: list[str]) -> None:
-    line = read_line(words, sweeps=True)
+    line = read_line(words, sweeps=True, own=COMPARE_FLAGS)
     scenarios, logs = sweep(line.scenario, line.settings), []
-    if line.requests_out is not None:
-        check_log_path(line.requests_out, scenarios)
-        logs = [_numbered(line.requests_out, number + 1) for number in range(len(scenarios))]
+    if (log := line.options.get("requests_out")) is not None:
+        check_log_path(log, scenarios)
+        logs = [_numbered(log, number + 1) for number in range(len(scenarios))]
     results = run_and_log(scenarios, logs)
     if line.json:
         print_json({"runs": [result.to_dict() for result in results]})

@@ -4,7 +4,7 @@ These are read here and not by Cyclopts, whose import and set-up would take a fi
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -35,14 +35,33 @@ class Line(msgspec.Struct):
 
     scenario: str | None = None
     settings: dict[str, object] = msgspec.field(default_factory=dict)
-    requests_out: str | None = None
+    options: dict[str, Any] = msgspec.field(default_factory=dict)
+    """The command's own flags."""
     json: bool = False
 
 
 class Flag(msgspec.Struct, frozen=True):
     kinds: frozenset[type]
     help: str
-    section: str
+    section: str = "Parameters"
+    metavar: str | None = None
+
+
+RUNNER_FLAGS = {
+    "jobs": Flag(frozenset([int]), "Processes to run at once; by default one for each core."),
+    "ray": Flag(frozenset([str]), "Run on a Ray cluster: its address, auto or local.", metavar="ADDRESS"),
+}
+SIMULATE_FLAGS = {
+    "requests_out": Flag(frozenset([str]), "Save every request, as .csv or .jsonl.", metavar="FILE")
+}
+COMPARE_FLAGS = {
+    "requests_out": Flag(
+        frozenset([str]),
+        "Save each run's requests: log.csv becomes log-1.csv, log-2.csv and so on.",
+        metavar="FILE",
+    ),
+    **RUNNER_FLAGS,
+}
 
 
 def _read_flags() -> dict[str, Flag]:
@@ -75,9 +94,9 @@ def _parts(annotation: Any) -> list[Any]:
 FLAGS = _read_flags()
 
 
-def read_line(words: Sequence[str], *, sweeps: bool) -> Line:
-    """With `sweeps`, a comma list becomes a list. Settings keep the order in which they were typed."""
-    line, left = Line(), list(reversed(words))
+def read_line(words: Sequence[str], *, sweeps: bool, own: Mapping[str, Flag]) -> Line:
+    """With `sweeps`, a comma list in a setting becomes a list. Settings keep the order in which they were typed."""
+    line, left, flags = Line(), list(reversed(words)), FLAGS | dict(own)
     while left:
         word = left.pop()
         if not word.startswith("-"):
@@ -89,9 +108,9 @@ def read_line(words: Sequence[str], *, sweeps: bool) -> Line:
         elif word == "--json":
             line.json = True
         else:
-            name, text = _flag_and_text(word, left)
-            if name == "requests_out":
-                line.requests_out = text
+            name, text = _flag_and_text(word, left, flags)
+            if name in own:
+                line.options[name] = _value(text, own[name].kinds)
             elif name in line.settings:
                 raise InputError(f"{spelt(name)} is given twice.")
             elif name == "columns":
@@ -108,17 +127,17 @@ def spelt(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _flag_and_text(word: str, left: list[str]) -> tuple[str, str]:
+def _flag_and_text(word: str, left: list[str], flags: Mapping[str, Flag]) -> tuple[str, str]:
     """Takes the value from the end of `left`. A switch needs none, but may have one, so that it can be swept."""
     flag, equals, text = word.partition("=")
     name = flag.removeprefix("--").replace("-", "_")
-    switch = FLAGS.get(name.removeprefix("no_"))
+    switch = flags.get(name.removeprefix("no_"))
     if switch and bool in switch.kinds and not equals:
-        if name not in FLAGS:
+        if name not in flags:
             return name.removeprefix("no_"), "false"
         return name, left.pop() if left and left[-1].lower().split(",")[0] in _TRUTHS else "true"
-    if name not in FLAGS and name != "requests_out":
-        raise unknown("flag", flag, map(spelt, [*FLAGS, "requests_out", "json"]))
+    if name not in flags:
+        raise unknown("flag", flag, map(spelt, [*flags, "json"]))
     if not equals and (not left or (left[-1].startswith("--") and name != "vllm_args")):
         raise InputError(f"{flag} needs a value.")
     return name, text if equals else left.pop()

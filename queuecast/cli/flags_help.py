@@ -1,28 +1,29 @@
 """Describes a command that takes a scenario's flags to Cyclopts, which prints its --help."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from queuecast.cli.flags import FLAGS, SECTIONS
+from queuecast.cli.flags import COMPARE_FLAGS, FLAGS, SECTIONS, SIMULATE_FLAGS, Flag
 from queuecast.cli.options import Json, ScenarioFile
 
 _METAVARS = {bool: "[true|false]", int: "N", float: "X"}
 
 
-def _described(requests_out_help: str) -> Callable[..., None]:
+def described(own: Mapping[str, Flag], settings: Mapping[str, Flag] = FLAGS) -> Callable[..., None]:
     def command(scenario: ScenarioFile = None, /, *, json: Json = False) -> None: ...
 
     groups = {title: Group(title, sort_key=place) for place, title in enumerate(SECTIONS)}
-    flags = {"requests_out": Parameter(help=requests_out_help, metavar="FILE")} | {
+    flags = {
         name: Parameter(
             help=flag.help,
-            metavar=next((text for kind, text in _METAVARS.items() if kind in flag.kinds), "TEXT"),
-            group=groups[flag.section],
+            metavar=flag.metavar
+            or next((text for kind, text in _METAVARS.items() if kind in flag.kinds), "TEXT"),
+            group=groups.get(flag.section),
         )
-        for name, flag in FLAGS.items()
+        for name, flag in {**own, **settings, **own}.items()
     }
     added = [
         inspect.Parameter(
@@ -36,5 +37,5 @@ def _described(requests_out_help: str) -> Callable[..., None]:
     return command
 
 
-simulate = _described("Save every request, as .csv or .jsonl.")
-compare = _described("Save each run's requests: log.csv becomes log-1.csv, log-2.csv and so on.")
+simulate = described(SIMULATE_FLAGS)
+compare = described(COMPARE_FLAGS)
