@@ -1,10 +1,16 @@
-"""Runs a case of vLLM's scheduler through the replica, and writes down its steps in the oracle's form."""
+"""Runs a case of vLLM's scheduler through the replica, and writes down its steps in the oracle's form.
 
+A case may have a `scenario`, whose policy then orders the queue as the plug-in's does. A step takes a second.
+"""
+
+import msgspec
 import numpy as np
 
 from queuecast.hardware.engine import Engine
 from queuecast.policies.job import Job
-from queuecast.sched.rules import arrival_order
+from queuecast.policies.prediction.history import History
+from queuecast.scenario.policies import make_gate, make_queue
+from queuecast.scenario.scenario import Scenario
 from queuecast.sim.gaps import Gaps
 from queuecast.sim.replica import Replica
 from queuecast.sim.segments import Prompts
@@ -13,8 +19,12 @@ from queuecast.traces.trace import Trace
 from tests.sim.factories import PlainTiming, pack
 
 
-def replay(case, leaps):
+def replay(case, leaps, clock=None):
+    """`clock` is a list, which is given the time at which each leap was decided."""
     block = case["block_size"]
+    scenario = msgspec.convert(case.get("scenario", {}), Scenario)
+    gate, predictor = make_gate(scenario), History()
+    preempts = any(terms.preemptible for terms in scenario.classes.values())
     engine = Engine(
         max_batched_tokens=case["max_batched_tokens"],
         max_seqs=case["max_seqs"],
@@ -23,7 +33,7 @@ def replay(case, leaps):
         kv_blocks=case["kv_blocks"],
         prefix_cache=case.get("prefix_cache", False),
         async_scheduling=case.get("async", False),
-        by_priority=case.get("policy") == "priority",
+        by_priority=case.get("policy") == "priority" or preempts,
         watermark=case.get("watermark", 0.0),
     )
     requests = sorted(case["requests"], key=lambda r: r.get("step", 0))
@@ -36,7 +46,8 @@ def replay(case, leaps):
         block_tokens=block,
     )
     prompts = Prompts(trace)
-    replica = Replica(engine, PlainTiming(), arrival_order(engine.by_priority), Gaps(), leaps=leaps)
+    queue = make_queue(scenario, engine.by_priority)
+    replica = Replica(engine, PlainTiming(step_s=1.0), queue, Gaps(), leaps=leaps)
 
     def name(seq):
         return requests[seq.job.id]["id"]
@@ -45,13 +56,15 @@ def replay(case, leaps):
     while finished < len(requests):
         while arrived < len(requests) and requests[arrived].get("step", 0) <= len(steps):
             r = requests[arrived]
-            job = Job(arrived, float(arrived), r["input_tokens"], priority=r.get("priority", 0))
+            job = _job(arrived, now_s, r, gate, predictor)
             total = r["input_tokens"] + r["output_tokens"]
             replica.add(
                 Sequence(job, r["input_tokens"], total, r.get("eos", False), prompts.path(arrived, block)),
                 now_s,
             )
             arrived += 1
+        if clock is not None:
+            clock.append(now_s)
         replica.begin_leap()
         if not replica.leap.steps:
             assert arrived < len(requests), "the replica went idle with requests unfinished"
@@ -69,11 +82,25 @@ def replay(case, leaps):
         done = replica.end_leap()
         if done:
             steps[-1 - engine.async_scheduling]["finished"] = [name(seq) for seq in done]
+        for seq in done:
+            predictor.observe(seq.job, seq.total - seq.job.input_tokens)
         finished += len(done)
     assert replica.cache.free == replica.cache.usable
     while not any(steps[-1].values()):
         steps.pop()
     return steps
+
+
+def _job(number, now_s, r, gate, predictor):
+    job = Job(
+        number, now_s, r["input_tokens"], 0 if r.get("eos") else r["output_tokens"], r.get("priority", 0)
+    )
+    job.tenant, job.request_class = r.get("tenant", ""), r.get("class", "")
+    if gate is not None:
+        gate.classify(job)
+    predicted = r.get("predicted_tokens") or predictor.predict(job)
+    job.predicted_tokens = min(predicted, job.max_tokens or predicted)
+    return job
 
 
 def assert_same_steps(case, expected, leaps):

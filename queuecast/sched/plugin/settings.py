@@ -1,0 +1,61 @@
+"""A scenario as the plug-in runs it, from the environment of `vllm serve`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from queuecast.files.documents import read_toml
+from queuecast.files.errors import InputError, shown
+from queuecast.scenario.checks import has_pools
+from queuecast.scenario.load import load_scenario
+from queuecast.scenario.policies import make_queue
+from queuecast.scenario.predictors import live_name
+from queuecast.scenario.scenario import Scenario
+
+SCENARIO = "QUEUECAST_SCENARIO"
+CLAIMS = "QUEUECAST_CLAIMS"
+
+_USUAL_POLICY = "aging"
+"""Short answers go first, and nobody starves."""
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    scenario: Scenario
+    believes_claims: bool = True
+    """Whether a request may name its own tenant, class and length."""
+    ignored: tuple[str, ...] = ()
+    """The scenario's settings that only the proxy or the simulator can act on."""
+
+    @property
+    def preempts(self) -> bool:
+        return any(terms.preemptible for terms in self.scenario.classes.values())
+
+
+def load_settings(environment: Mapping[str, str]) -> Settings:
+    path = Path(environment[SCENARIO]).expanduser() if environment.get(SCENARIO) else None
+    scenario = load_scenario(path, {} if path else {"policy": _USUAL_POLICY}, sidecar=True)
+    make_queue(scenario)  # A name that is wrong fails here, and not at the first request.
+    live_name(scenario)
+    # A proxy with keys does not let clients say who they are, and they must not get round it here.
+    claims = environment.get(CLAIMS) or ("ignore" if scenario.proxy.keys else "believe")
+    if claims not in ("believe", "ignore"):
+        raise InputError(f"{CLAIMS} is {shown(claims)}; expected believe or ignore.")
+    limit = ["max_in_flight"] if path and "max_in_flight" in read_toml(path) else []
+    return Settings(scenario, claims == "believe", (*limit, *_ignored(scenario)))
+
+
+def _ignored(scenario: Scenario) -> Iterator[str]:
+    usual = Scenario()
+    for name in "router", "max_queued", "queue_timeout_s", "shed":
+        if getattr(scenario, name) != getattr(usual, name):
+            yield name
+    for name, tenant in scenario.tenants.items():
+        for field in "tokens_per_s", "max_queued":
+            if getattr(tenant, field) is not None:
+                yield f"tenants.{name}.{field}"
+    for name, terms in scenario.classes.items():
+        if terms.queue_timeout_s:
+            yield f"classes.{name}.queue_timeout_s"
+    if has_pools(scenario):
+        yield "the prefill and decode pools"

@@ -1,0 +1,97 @@
+"""The plug-in inside `vllm serve`."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
+from urllib.request import urlopen
+
+import pytest
+
+ROOT = Path(__file__).parents[3]
+SCENARIO = """
+version = 1
+policy = "sjf"
+classes = { batch = { preemptible = true } }
+"""
+
+
+class Server:
+    def __init__(self, url, log):
+        import openai
+
+        self.url, self.log = url, log
+        self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=120)
+
+    def ask(self, text, max_tokens, stream=False, **claims):
+        return self.client.chat.completions.create(
+            model="HuggingFaceTB/SmolLM2-135M-Instruct",
+            messages=[{"role": "user", "content": text}],
+            max_tokens=max_tokens,
+            temperature=0,
+            stream=stream,
+            extra_body={"ignore_eos": True, "vllm_xargs": claims},
+        )
+
+    def metric(self, name):
+        with urlopen(f"{self.url}/metrics") as page:
+            lines = page.read().decode().splitlines()
+        return next(float(line.split()[-1]) for line in lines if line.startswith(f"vllm:{name}{{"))
+
+    def wait_for(self, name, value):
+        for _ in range(1200):
+            if self.metric(name) == value:
+                return
+            time.sleep(0.05)
+        pytest.fail(f"{name} never came to {value}")
+
+
+@pytest.fixture
+def server(shared, tmp_path, monkeypatch):
+    """It has one seat."""
+    (tmp_path / "scenario.toml").write_text(SCENARIO)
+    monkeypatch.setenv("QUEUECAST_SCENARIO", str(tmp_path / "scenario.toml"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    loop = import_module("whole_loop")
+    monkeypatch.setattr(
+        loop, "VLLM_ARGS", "--max-num-seqs 1 --scheduler-cls queuecast.sched.plugin.Scheduler"
+    )
+    with loop.vllm_server(tmp_path / "vllm.log") as (_, url, *_):
+        server = Server(url, tmp_path / "vllm.log")
+        with server.client:
+            yield server
+
+
+@pytest.mark.real_vllm
+def test_a_short_job_overtakes_a_long_one_and_best_effort_makes_way(server):
+    ended = []
+
+    def ask(name, *arguments, **claims):
+        answer = server.ask(*arguments, **claims)
+        ended.append(name)
+        return answer.choices[0].message.content
+
+    with ThreadPoolExecutor(2) as pool:
+        with server.ask("Hold the seat.", 1500, stream=True):
+            server.wait_for("num_requests_running", 1)
+            long = pool.submit(ask, "long", "Write a long essay on the history of Rome.", 24)
+            server.wait_for("num_requests_waiting", 1)
+            short = pool.submit(ask, "short", "Is Rome in Italy?", 2, queuecast_predicted_tokens="nonsense")
+            server.wait_for("num_requests_waiting", 2)
+        assert short.result()
+        undisturbed = long.result()
+    assert ended == ["short", "long"]
+
+    essay = server.ask("Write a long essay on the history of Rome.", 24, stream=True, queuecast_class="batch")
+    with essay:
+        begun = next(text for chunk in essay if (text := chunk.choices[0].delta.content))
+        assert ask("urgent", "Is Rome in Italy?", 2)
+        assert begun + "".join(chunk.choices[0].delta.content or "" for chunk in essay) == undisturbed
+    server.wait_for("num_preemptions_total", 1)
+
+    log = server.log.read_text()
+    assert "queuecast orders the queue of vLLM's Scheduler by priority, then sjf" in log
+    assert "queuecast:" not in log
