@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import sys
 from statistics import median
+from tempfile import TemporaryDirectory
 
 from measure import SHARED, verdict
 
@@ -22,8 +23,11 @@ def cost(*arguments: str) -> dict[str, float]:
 
 def main() -> int:
     flags = ["--backend", "{backend}", "--port", "{port}", "--policy", "aging", *sys.argv[1:]]
-    command = shlex.join([sys.executable, "-m", "queuecast", "proxy", *flags])
-    rounds = [(cost("--command", command), cost("--peer", "vllm-router")) for _ in range(ROUNDS)]
+    with TemporaryDirectory() as folder:
+        command = shlex.join(
+            [sys.executable, "-m", "queuecast", "proxy", "--state", f"{folder}/state", *flags]
+        )
+        rounds = [(cost("--command", command), cost("--peer", "vllm-router")) for _ in range(ROUNDS)]
     missed = False
     for name, target in TARGETS.items():
         ratios = sorted(ours[name] / peer[name] for ours, peer in rounds)

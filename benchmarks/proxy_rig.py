@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import aiohttp
@@ -71,9 +72,11 @@ def running(command: Sequence[object], port: int, **options: Any) -> Iterator[Ru
 @contextmanager
 def proxy(*arguments: object, **options: Any) -> Iterator[Running]:
     port = free_port()
-    with running(
-        [sys.executable, "-m", "queuecast", "proxy", *arguments, "--port", port], port, **options
-    ) as server:
+    command = [sys.executable, "-m", "queuecast", "proxy", *arguments, "--port", port]
+    with (
+        TemporaryDirectory() as folder,
+        running([*command, "--state", f"{folder}/state"], port, **options) as server,
+    ):
         yield server
 
 

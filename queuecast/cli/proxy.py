@@ -18,7 +18,11 @@ def proxy(
     policy: Annotated[
         str | None, Parameter(help="fcfs, sjf, aging, priority, fair, deadline, or module:Class.")
     ] = None,
-    predictor: Annotated[str | None, Parameter(help="What guesses an answer's length: history.")] = None,
+    predictor: Annotated[str | None, Parameter(help="learned or history. [default: learned]")] = None,
+    predictor_weights: Annotated[str | None, Parameter(help="A file from `predictor train`.")] = None,
+    state: Annotated[
+        str | None, Parameter(help="Keep what the predictor learns here. [default: in the cache folder]")
+    ] = None,
     router: Annotated[str | None, Parameter(help="least-loaded, round-robin, prefix or adaptive.")] = None,
     max_in_flight: Annotated[str | None, Parameter(help="Per backend, or auto. [default: auto]")] = None,
     log: Annotated[str | None, Parameter(help="Append every request to this .csv or .jsonl file.")] = None,
@@ -48,6 +52,7 @@ def proxy(
         limit = int(max_in_flight or "")
     shared = {"policy": policy, "predictor": predictor, "router": router, "max_in_flight": limit}
     own = {"host": host, "port": port, "log": log, "observe_only": observe_only, "ask_usage": ask_usage}
+    shared["predictor_weights"], own["state"] = predictor_weights, state
     logging.basicConfig(format="%(asctime)s queuecast: %(message)s", level=logging.INFO)
     serve(partial(load_config, scenario, backend or (), _given(shared), _given(own)), announce)
 

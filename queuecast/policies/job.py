@@ -1,7 +1,7 @@
 """A request as a policy sees it."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 Prefix = tuple[tuple[Hashable, int], ...]
@@ -33,5 +33,7 @@ class Job:
     prefix: Prefix = ()
     """Filled in only for a router that reads it."""
     prompt: str = ""
-    """For a predictor: the prompt's text where it is known, or the two ends of a long one."""
+    """For a predictor: the prompt's text where it is known, or what matters of a long one."""
     route: str = ""
+    memo: object = field(default=None, init=False, repr=False)
+    """What a predictor has worked out from the job, kept for when it learns from the answer."""

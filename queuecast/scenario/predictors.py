@@ -27,5 +27,9 @@ def live_name(scenario: Scenario) -> str:
 
 def live_predictor(scenario: Scenario) -> Predictor:
     """A new one, which has learned nothing yet."""
-    live_name(scenario)
-    return History()
+    if live_name(scenario) == "history":
+        return History()
+    from queuecast.policies.prediction.learned import Learned
+    from queuecast.scenario.weights_file import load_weights
+
+    return Learned(load_weights(scenario.predictor_weights))

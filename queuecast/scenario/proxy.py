@@ -47,6 +47,10 @@ class ProxySettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     log_file_mb: Megabytes = 256.0
     log_files: Annotated[int, Meta(ge=2, le=10_000)] = 8
 
+    state: Annotated[str, Meta(min_length=1)] | bool = True
+    """The file that keeps what the predictor learns. True for one in the cache folder, false for none."""
+    state_interval_s: Seconds = 5.0
+
     max_body_mb: Megabytes = 64.0
     max_buffered_mb: Megabytes = 512.0
     max_header_kb: Count = 64

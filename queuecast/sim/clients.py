@@ -62,4 +62,10 @@ def _jobs(trace: Trace, streaming: bool) -> Iterator[Job]:
         trace.model or repeat(""),
         repeat(streaming),
     )
-    return map(Job, *columns)
+    jobs = map(Job, *columns)
+    return jobs if trace.prompt is None else map(_with_prompt, jobs, trace.prompt)
+
+
+def _with_prompt(job: Job, prompt: str) -> Job:
+    job.prompt = prompt
+    return job

@@ -19,7 +19,7 @@ BYTES_PER_ID = 4
 _MOST_VALUES = 500_000
 """Decoding more JSON values than this would take many times the body's memory, and stall every stream."""
 _MEDIA = frozenset(("image_url", "video_url", "audio_url", "input_audio", "file_data", "data", "images"))
-_NOT_TEXT = frozenset(("type", "cache_control"))
+_NOT_TEXT = frozenset(("role", "type", "cache_control"))
 
 
 class _Body(Struct, gc=False):
@@ -161,6 +161,8 @@ def _prompt(fields: _Body) -> Prompt:
         fields.prompt,
     ):
         if value is not None:
+            if parts and type(value) is str and (value is fields.input or value is fields.prompt):
+                parts.append(b"user")  # As in a chat, so that the question can be told from the instructions.
             _gather(value, parts, prompt)
     prompt.text = b"\n".join(parts)
     return prompt
@@ -168,6 +170,8 @@ def _prompt(fields: _Body) -> Prompt:
 
 def _gather(value: Any, parts: list[bytes], prompt: Prompt) -> None:
     if type(value) is dict:
+        if type(role := value.get("role")) is str:
+            parts.append(role.encode())
         for name, inner in value.items():
             if name in _MEDIA and inner:
                 parts.append(b"%08x" % crc32(msgspec.json.encode(inner)))

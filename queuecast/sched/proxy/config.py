@@ -11,22 +11,19 @@ from urllib.parse import quote, urlsplit
 
 from msgspec.structs import replace
 
+from queuecast.files.atomic import check_writable
 from queuecast.files.documents import convert
 from queuecast.files.errors import InputError, unknown
+from queuecast.policies.protocols import Predictor
 from queuecast.policies.routing.placement import Target
 from queuecast.scenario.checks import has_pools
 from queuecast.scenario.load import Source, load_scenario
 from queuecast.scenario.policies import make_queue, make_router
+from queuecast.scenario.predictors import live_predictor
 from queuecast.scenario.proxy import BackendEntry, KeyEntry, ProxySettings
 from queuecast.scenario.scenario import Scenario
 from queuecast.traces.settings import MAX_TOKENS
 
-_PREDICTORS = ("history",)
-_SIMULATED_PREDICTORS = {
-    "oracle": "knows each answer's true length",
-    "noisy": "starts from each answer's true length",
-    "logged": "reads its estimates from a trace",
-}
 _USUAL_MAX_QUEUED = 10_000
 
 
@@ -53,6 +50,8 @@ class Config:
     """A target of one replica for each backend. Its `kv_tokens` is 0 where the scenario does not tell."""
     keys: Mapping[bytes, KeyEntry]
     """By a key's SHA-256."""
+    predictor: Predictor
+    """As it is before any answer."""
 
     @property
     def settings(self) -> ProxySettings:
@@ -64,13 +63,21 @@ def load_config(
 ) -> Config:
     """`urls` take the place of the file's backends, and the flags override its fields and those of `[proxy]`."""
     scenario = load_scenario(source, flags, sidecar=True)
+    predictor = live_predictor(scenario)
     _check_enforceable(scenario)
     folder = Path(source or "").parent
     settings = scenario.proxy
     if settings.log:
         settings = replace(settings, log=str(folder / Path(settings.log).expanduser()))
+    if isinstance(settings.state, str):
+        settings = replace(settings, state=str(folder / Path(settings.state).expanduser()))
     given = convert(dict(proxy_flags), ProxySettings, "")
     settings = replace(settings, **{name: getattr(given, name) for name in proxy_flags})
+    if isinstance(settings.state, str):
+        check_writable(state := Path(settings.state).expanduser())
+        if state.exists() and not state.is_file():
+            raise InputError(f"proxy.state: {state} is not a plain file. To keep nothing, set state = false.")
+        settings = replace(settings, state=str(state))
     if urls:
         settings = replace(settings, backends=_named_by_flags(urls, scenario))
     if not settings.backends:
@@ -85,18 +92,10 @@ def load_config(
         scenario = _without_limits(scenario)
     elif scenario.max_queued is None:
         scenario = replace(scenario, max_queued=_USUAL_MAX_QUEUED)
-    return Config(scenario, _targets(scenario, folder), _keys(scenario))
+    return Config(scenario, _targets(scenario, folder), _keys(scenario), predictor)
 
 
 def _check_enforceable(scenario: Scenario) -> None:
-    name = scenario.predictor or _PREDICTORS[0]
-    if name in _SIMULATED_PREDICTORS:
-        raise InputError(
-            f'The predictor "{name}" {_SIMULATED_PREDICTORS[name]}, which only the simulator can do. '
-            f"Give --predictor {_PREDICTORS[0]}."
-        )
-    if name not in _PREDICTORS:
-        raise unknown("predictor", name, _PREDICTORS)
     if (
         has_pools(scenario)
         or scenario.decode_replicas

@@ -7,9 +7,11 @@ from itertools import accumulate
 from math import log
 from typing import TYPE_CHECKING
 
+import numpy as np
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
+from queuecast.policies.prediction.scores import all_pairs_accuracy, ranking_accuracy
 from queuecast.sched.proxy.intake import OTHERS
 from queuecast.sched.proxy.log import Row
 
@@ -47,6 +49,8 @@ class Metrics:
         self.retries = 0
         self.recent: deque[tuple[float | None, ...]] = deque(maxlen=_RECENT_ROWS)
         """For each of the latest answers: its queue, TTFT and end-to-end times, and the prediction's error."""
+        self._lengths: deque[tuple[float, int]] = deque(maxlen=_RECENT_ROWS)
+        """Predicted and true."""
         self._proxy = proxy
         self._tokens: Counter[tuple[str, str]] = Counter()
         self._histograms = (
@@ -79,8 +83,16 @@ class Metrics:
                 abs(log(predicted / true)) if predicted and true else None,
             )
             self.recent.append(figures)
+            if predicted and true:
+                self._lengths.append((predicted, true))
             for histogram, figure in zip(self._histograms, figures, strict=True):
                 histogram.observe(figure)
+
+    def rankings(self) -> dict[str, float]:
+        """Of the latest answers, the share of pairs predicted in the right order, where there are pairs."""
+        predicted, true = np.array(self._lengths).reshape(-1, 2).T
+        shares = {"short_long": ranking_accuracy(predicted, true), "all": all_pairs_accuracy(predicted, true)}
+        return {pairs: share for pairs, share in shares.items() if share is not None}
 
     def page(self) -> bytes:
         return generate_latest(self._registry)
@@ -106,6 +118,7 @@ class Metrics:
                 counter.add_metric(values, count)
             yield counter
         yield from (histogram.family() for histogram in self._histograms)
+        yield from self._prediction_gauges()
         yield GaugeMetricFamily("queuecast_held", "Requests in the proxy's queue.", scheduler.held)
         yield GaugeMetricFamily("queuecast_buffered_bytes", "Bodies in memory.", proxy.buffered_bytes)
         yield GaugeMetricFamily("queuecast_connections", "Open connections of clients.", len(proxy.clients))
@@ -115,3 +128,18 @@ class Metrics:
             in_flight.add_metric([backend.address.url], scheduler.in_flight(backend))
             up.add_metric([backend.address.url], backend.up)
         yield from (in_flight, up)
+
+    def _prediction_gauges(self) -> Iterator[Metric]:
+        ranking = GaugeMetricFamily(
+            "queuecast_prediction_ranking_accuracy",
+            "Pairs of the latest answers that were predicted in the right order.",
+            labels=["pairs"],
+        )
+        for pairs, share in self.rankings().items():
+            ranking.add_metric([pairs], share)
+        error = GaugeMetricFamily(
+            "queuecast_prediction_recent_error", "Mean absolute ln(predicted / true) of the latest answers."
+        )
+        if errors := [abs(log(predicted / true)) for predicted, true in self._lengths]:
+            error.add_metric([], sum(errors) / len(errors))
+        yield from (ranking, error)

@@ -5,6 +5,7 @@ from hashlib import blake2b
 from zlib import crc32
 
 from queuecast.policies.job import Prefix
+from queuecast.policies.prediction.turns import END_CHARS
 from queuecast.sched.proxy.asks import BYTES_PER_ID, Prompt
 
 BLOCK_TOKENS = 64
@@ -15,7 +16,7 @@ _STEP = 0.05
 _DRIFT = 1.15
 _ROUTING_STEP_BYTES = 256
 _MOST_BLOCKS = 4096
-_END_BYTES = 2048
+_END_BYTES = 4 * END_CHARS + 16
 
 
 @dataclass(slots=True)
@@ -52,13 +53,15 @@ class Ruler:
 
 
 def excerpt(prompt: Prompt) -> str:
-    """The two ends of the text, which hold the instructions and the question."""
+    """All that a predictor reads: how the text opens, and the two ends of its last user turn."""
     if prompt.token_ids:
         return ""
     text = prompt.text
-    return (text if len(text) <= 2 * _END_BYTES else text[:_END_BYTES] + text[-_END_BYTES:]).decode(
-        errors="ignore"
-    )
+    if len(text) > 3 * _END_BYTES:
+        start = max(text.rfind(b"\nuser\n"), 0)
+        turn_end = text[max(start + _END_BYTES, len(text) - _END_BYTES) :]
+        text = text[: min(start, _END_BYTES)] + text[start : start + _END_BYTES] + turn_end
+    return text.decode(errors="ignore")
 
 
 def routing_prefix(prompt: Prompt, model: str, tokens: int) -> Prefix:

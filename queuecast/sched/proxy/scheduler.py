@@ -46,11 +46,11 @@ class _Guarded:
 
     def __init__(self, predictor: Predictor) -> None:
         self.error: Exception | None = None
-        self._predictor = predictor
+        self.inner = predictor
 
     def predict(self, job: Job) -> float:
         try:
-            tokens = self._predictor.predict(job)
+            tokens = self.inner.predict(job)
             if not 0 <= tokens < inf:
                 raise ValueError(f"the predictor expects {tokens} tokens")
         except Exception as error:
@@ -59,7 +59,7 @@ class _Guarded:
 
     def observe(self, job: Job, output_tokens: int) -> None:
         try:
-            self._predictor.observe(job, output_tokens)
+            self.inner.observe(job, output_tokens)
         except Exception as error:
             self.error = error
 
@@ -96,6 +96,9 @@ class Scheduler:
         self.replicas = {backend: replica for replica, backend in enumerate(targets)}
         self._fallback_until_s = inf
         self._rebuild()
+
+    def predict_with(self, predictor: Predictor) -> None:
+        self._predictor.inner = predictor
 
     def submit(self, ticket: Ticket) -> None:
         job = ticket.job

@@ -11,14 +11,16 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 
 from queuecast.files.errors import InputError
-from queuecast.policies.prediction.history import History
+from queuecast.policies.prediction.learned import Learned
 from queuecast.policies.protocols import Predictor
 from queuecast.policies.routing.placement import Target
+from queuecast.scenario.state_file import fingerprint
 from queuecast.sched.proxy.backend import Backend
 from queuecast.sched.proxy.client import Client
 from queuecast.sched.proxy.config import Config
 from queuecast.sched.proxy.exchange import Exchange
 from queuecast.sched.proxy.intake import Intake
+from queuecast.sched.proxy.keeper import Keeper, state_path
 from queuecast.sched.proxy.log import LogFile
 from queuecast.sched.proxy.messages import ProblemError, Request
 from queuecast.sched.proxy.metrics import Metrics
@@ -32,6 +34,8 @@ _MB = 1 << 20
 _TICK_S = 0.5
 _DRAIN_TICK_S = 0.02
 _BACKLOG = 4096
+_SAVING_SHARE = 0.02
+"""Of the time. A state of very many tenants is saved less often."""
 
 _log = logging.getLogger(__name__)
 
@@ -58,7 +62,9 @@ class Proxy:
         self.log: LogFile | None = None
         self.metrics = Metrics(self)
         self._load = load
-        self._predictor = predictor or History()
+        self.keeper: Keeper | None = None
+        self._given_predictor = predictor
+        self._predictor_terms: object = None
         self._watches: dict[Backend, asyncio.Task[None]] = {}
         self._retired: list[Backend] = []
         self._tasks: set[asyncio.Task[None]] = set()
@@ -68,7 +74,8 @@ class Proxy:
         config = self._load()
         targets = await self._meet(config)
         self._take_settings(config, None)
-        self.scheduler = Scheduler(config.scenario, targets, self._predictor, self.clock)
+        predictor = await self._changed_predictor(config) or self._given_predictor or config.predictor
+        self.scheduler = Scheduler(config.scenario, targets, predictor, self.clock)
         host, port = self._place = config.settings.host, config.settings.port
         try:
             self._server = await asyncio.get_running_loop().create_server(
@@ -84,6 +91,7 @@ class Proxy:
             )
         self._watch(targets)
         self.spawn(self._keep_time())
+        self.spawn(self._keep_state())
 
     def handle(self, client: Client, request: Request) -> None:
         if request.problem is not None:
@@ -113,6 +121,8 @@ class Proxy:
                 raise
             self.scheduler.configure(config.scenario, targets)
             self._watch(targets)
+            if predictor := await self._changed_predictor(config):
+                self.scheduler.predict_with(predictor)
             if had_keys and not config.keys:
                 _log.warning("The [[proxy.keys]] are gone: anyone may now use the proxy, as any tenant.")
             _log.info("Reloaded.")
@@ -141,6 +151,8 @@ class Proxy:
             backend.close_idle()
         if self.log is not None:
             self.log.close()
+        if self.keeper is not None:
+            await asyncio.to_thread(self.keeper.close)
 
     def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -177,6 +189,31 @@ class Proxy:
             _log.warning(
                 "A class is preemptible, but no backend is told so. Set send_priority under [proxy]."
             )
+
+    async def _changed_predictor(self, config: Config) -> Predictor | None:
+        """None if the one at work stays, with all that it has learned."""
+        fresh = config.predictor
+        weights = fresh.weights if isinstance(fresh, Learned) else None
+        terms = weights and (fingerprint(weights), config.settings.state), type(fresh)
+        if self._given_predictor or terms == self._predictor_terms:
+            return None
+        self._predictor_terms = terms
+        earlier, self.keeper = self.keeper, None
+        if earlier is not None:
+            await asyncio.to_thread(earlier.close)
+        if weights is None or (path := state_path(config.settings)) is None:
+            return fresh
+        self.keeper = await asyncio.to_thread(Keeper, path, weights)
+        return self.keeper.predictor
+
+    async def _keep_state(self) -> None:
+        took_s = 0.0
+        while True:
+            await asyncio.sleep(max(self.settings.state_interval_s, took_s / _SAVING_SHARE))
+            started_s = time.process_time()
+            if self.keeper is not None and self.keeper.has_news:
+                await asyncio.to_thread(self.keeper.save)
+            took_s = min(time.process_time() - started_s, 1.0)
 
     def _watch(self, targets: dict[Backend, Target]) -> None:
         for backend in self._watches.keys() - targets.keys():

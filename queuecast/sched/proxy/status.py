@@ -52,6 +52,8 @@ class Status(Struct, frozen=True, kw_only=True):
     ttft_s: Spread | None
     e2e_s: Spread | None
     prediction_error: Spread | None
+    ranking_accuracy: dict[str, float]
+    state: str | None
 
 
 def status_of(proxy: "Proxy") -> Status:
@@ -88,6 +90,8 @@ def status_of(proxy: "Proxy") -> Status:
         ttft_s=ttft_s,
         e2e_s=e2e_s,
         prediction_error=error,
+        ranking_accuracy=metrics.rankings(),
+        state=str(proxy.keeper.path.absolute()) if proxy.keeper else None,
     )
 
 
