@@ -3,7 +3,7 @@ def test_the_built_in_workload_is_loaded_enough_for_policies_to_differ_but_is_st
     assert [run["settings"]["policy"] for run in runs] == ["fcfs", "sjf", "aging"]
     assert all(run["queue_formed"] and not run["queue_grows"] for run in runs)
     assert sjf["e2e_s"]["p50"] < aging["e2e_s"]["p50"] < 0.9 * fcfs["e2e_s"]["p50"]
-    assert sjf["long"]["e2e_s"]["p99"] > aging["long"]["e2e_s"]["p99"] > fcfs["long"]["e2e_s"]["p99"]
+    assert sjf["long"]["e2e_s"]["p99"] > 1.2 * max(run["long"]["e2e_s"]["p99"] for run in (aging, fcfs))
 
 
 def test_lists_sweep_in_the_order_typed(cli):

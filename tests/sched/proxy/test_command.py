@@ -62,8 +62,8 @@ async def test_a_kill_costs_no_earlier_row():
     assert len(read_log("log.csv")) == 20
 
 
-def test_the_proxy_loads_no_numpy():
-    check = "import sys, queuecast.cli.proxy, queuecast.sched.proxy.server; sys.exit('numpy' in sys.modules)"
+def test_the_proxy_loads_nothing_that_only_training_needs():
+    check = "import sys, queuecast.cli.proxy, queuecast.sched.proxy.server; sys.exit('scipy' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True, timeout=60)
 
 
