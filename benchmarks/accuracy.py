@@ -20,6 +20,7 @@ from queuecast.cli.output import progress_bar
 from queuecast.hardware.efficiencies import Efficiencies
 from queuecast.hardware.profile import Profile
 from queuecast.hardware.profile_file import SHIPPED_PATH, write_profile
+from queuecast.sim.sweeps import Runner
 from queuecast.traces.runs.read import read_runs
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -39,7 +40,7 @@ def main() -> None:
     started_s = time.process_time()
     resolved = resolve(read_runs([folder]), Server(models=str(folder / "models")), Profile())
     with progress_bar("Calibrating") as progress:
-        calibration = calibrate_cases(resolved, Efficiencies(), progress)
+        calibration = calibrate_cases(resolved, Efficiencies(), Runner(progress=progress))
     write_profile(calibration.profile, SHIPPED_PATH)
     fitted = [predict(case, calibration.profile) for case in resolved.cases if case.run.log]
     page = PAGE.read_text(encoding="utf-8")

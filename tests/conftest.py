@@ -25,5 +25,9 @@ def own_cache(monkeypatch, tmp_path_factory, request):
         if not os.environ.get("QUEUECAST_TEST_OLLAMA"):
             pytest.skip("runs a real Ollama; run scripts/install-ollama and set QUEUECAST_TEST_OLLAMA=1")
         return
+    if request.node.get_closest_marker("real_ray") and not os.environ.get("QUEUECAST_TEST_RAY"):
+        pytest.skip("starts a Ray cluster; run scripts/setup ray and set QUEUECAST_TEST_RAY=1")
+    if request.node.get_closest_marker("browser") and not os.environ.get("QUEUECAST_TEST_BROWSER"):
+        pytest.skip("drives Chromium; install it and set QUEUECAST_TEST_BROWSER=1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -1,6 +1,6 @@
 """`calibrate` and `validate`, as Python calls them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from queuecast.files.documents import convert
 from queuecast.files.errors import InputError
 from queuecast.hardware.profile import Profile
 from queuecast.hardware.profile_file import load_profile, shipped_profile, write_profile
+from queuecast.sim.sweeps import Progress, Runner
 from queuecast.traces.runs.logged import FACTS_FILE
 from queuecast.traces.runs.read import read_runs
 
@@ -20,23 +21,29 @@ if TYPE_CHECKING:
     from queuecast.calibrate.calibration import Calibration
 
 File = str | PathLike[str]
-Progress = Callable[[int, int], None]
 
 
 def calibrate(
-    *runs: File | Iterable[File], out: File | None = None, progress: Progress | None = None, **server: object
+    *runs: File | Iterable[File],
+    out: File | None = None,
+    progress: Progress | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    **server: object,
 ) -> "Calibration":
     """Fit a profile to measured runs, and save it as `out` if all goes well.
 
-    Other keywords describe the server where the runs do not: the fields of `Server`.
+    `jobs` and `ray` are as for `compare`. Other keywords describe the server where the runs do not:
+    the fields of `Server`.
     """
     from queuecast.calibrate.calibration import calibrate_cases
 
-    paths = _paths(runs)
+    paths, runner = _paths(runs), Runner(jobs, ray, progress)
     if out is not None:
         _check_out(fspath(out), paths)
     resolved = resolve(read_runs(paths), _server(server), Profile(), invent_devices=True)
-    calibration = calibrate_cases(resolved, shipped_profile().efficiencies, progress)
+    with runner:
+        calibration = calibrate_cases(resolved, shipped_profile().efficiencies, runner)
     if out is not None:
         write_profile(calibration.profile, fspath(out))
     return calibration
@@ -46,13 +53,16 @@ def validate(
     *runs: File | Iterable[File],
     profile: File | None = None,
     progress: Progress | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
     **server: object,
 ) -> Validation:
     """Replay measured runs with a profile, or with the shipped one. Other keywords are those of `calibrate`."""
     loaded = load_profile(None if profile is None else fspath(profile))
     own, published = (Profile(), loaded) if profile is None else (loaded, None)
     resolved = resolve(read_runs(_paths(runs)), _server(server), own, pools=True, published=published)
-    return validate_cases(resolved, loaded, progress)
+    with Runner(jobs, ray, progress) as runner:
+        return validate_cases(resolved, loaded, runner)
 
 
 def _check_out(out: str, runs: list[str]) -> None:

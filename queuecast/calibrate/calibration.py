@@ -1,9 +1,8 @@
 """From cases to a profile that knows its own errors."""
 
 import datetime
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import count
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from math import exp
 from typing import Any
 
@@ -16,15 +15,14 @@ from queuecast.calibrate.fit import ROUNDS, Fit
 from queuecast.calibrate.holdout import Fold, by_field, by_traffic
 from queuecast.calibrate.observations import observations
 from queuecast.calibrate.point import Point, errors_of
-from queuecast.calibrate.predict import label, predict
+from queuecast.calibrate.predict import Prediction, label
 from queuecast.calibrate.replay import Effort
 from queuecast.calibrate.resolve import Resolved, Skipped
 from queuecast.files.errors import InputError
 from queuecast.hardware.efficiencies import Efficiencies
 from queuecast.hardware.gpus import GPUS, Gpu
 from queuecast.hardware.profile import Errors, Profile, Where
-
-Progress = Callable[[int, int], None]
+from queuecast.sim.sweeps import Failure, Runner
 
 _DEVICE_LOOSENESS = 2.0
 _FEW_RUNS = 20
@@ -72,7 +70,7 @@ class Calibration:
         return fields
 
 
-def calibrate_cases(resolved: Resolved, usual: Efficiencies, progress: Progress | None = None) -> Calibration:
+def calibrate_cases(resolved: Resolved, usual: Efficiencies, runner: Runner) -> Calibration:
     """`usual` is what the efficiencies are taken to be until the runs show otherwise."""
     cases = [case for case in resolved.cases if observations(case.run)]
     skipped = [
@@ -87,20 +85,20 @@ def calibrate_cases(resolved: Resolved, usual: Efficiencies, progress: Progress 
     # A few runs are quick to replay, and give a fit less to steer by.
     rounds = [*ROUNDS[:3], *ROUNDS[2:3] * 2 * (len(cases) < _FEW_RUNS), *ROUNDS[3:]]
     tests = by_traffic(cases, start), by_field(cases, start, "model"), by_field(cases, start, "gpu")
-    total = len(rounds) * len(cases) + sum(len(fold.members) for folds in tests for fold in folds)
-    done = count(1)
-
-    def tick() -> None:
-        if progress:
-            progress(next(done), total)
+    runner.expect(
+        sum(len(group) for plan in rounds for group in fit.replayed_in(plan))
+        + sum(len(fold.members) for folds in tests for fold in folds)
+    )
 
     notes = list(resolved.notes)
     for number, plan in enumerate(rounds):
-        fit.improve(plan, tick)
+        if failures := fit.improve(plan, runner):
+            return calibrate_cases(_without(resolved, cases, failures), usual, runner)
         if number == 0 and not start.devices:
             notes += _check_start(fit)
     points, new_model, new_gpu = (
-        list(_held_out(fit, folds, effort, tick)) for folds, effort in zip(tests, _TEST_EFFORTS, strict=True)
+        _held_out(fit, folds, effort, runner, notes)
+        for folds, effort in zip(tests, _TEST_EFFORTS, strict=True)
     )
 
     profile, unpinned = fit.profile(), fit.unpinned()
@@ -150,13 +148,32 @@ def _check_start(fit: Fit) -> Iterator[str]:
         yield from check_near(ratios, group[0].deployment, group[0].case.run.place)
 
 
-def _held_out(fit: Fit, folds: list[Fold], effort: Effort, tick: Callable[[], None]) -> Iterator[Point]:
+def _without(resolved: Resolved, tried: list[Case], failures: dict[Case, Failure]) -> Resolved:
+    if len(failures) == len(tried):
+        raise failures[tried[0]].error()
+    return replace(
+        resolved,
+        cases=[case for case in resolved.cases if case not in failures],
+        skipped=resolved.skipped + [Skipped(case.run.id, each.message) for case, each in failures.items()],
+    )
+
+
+def _held_out(fit: Fit, folds: list[Fold], effort: Effort, runner: Runner, notes: list[str]) -> list[Point]:
+    """Adds to `notes` each run that it could not predict."""
     settled = {each.case: each.requests for group in fit.groups.values() for each in group}
-    for fold in folds:
-        profile = fit.without(fold.holds)
-        for case, part in fold.members.items():
-            yield predict(case, profile, part, effort, min(settled[case], effort.most))
-            tick()
+    asked = [
+        Prediction(case, profile, part, effort, min(settled[case], effort.most))
+        for fold in folds
+        for profile in [fit.without(fold.holds)]
+        for case, part in fold.members.items()
+    ]
+    outcomes = runner.map(Prediction.make, asked, Prediction.key)
+    notes += (
+        f"The cross-validated error leaves out {each.case.run.id}: {outcome.message}"
+        for each, outcome in zip(asked, outcomes, strict=True)
+        if isinstance(outcome, Failure)
+    )
+    return [each for each in outcomes if isinstance(each, Point)]
 
 
 def _below_saturation(points: list[Point]) -> Errors | None:

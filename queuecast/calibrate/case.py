@@ -30,6 +30,12 @@ class Case:
     def has_pools(self) -> bool:
         return bool(self.run.facts.prefill_replicas)
 
+    def digest(self) -> str:
+        """Of all that it holds, to know its saved results by."""
+        import joblib
+
+        return str(joblib.hash(self))
+
     def deploy(self, profile: Profile) -> Deployment:
         return deploy(self.model, self.gpu_name, self.gpu, self.settings, profile)
 

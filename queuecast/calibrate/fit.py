@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from math import log
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,6 +20,7 @@ from queuecast.hardware.efficiencies import NAMES, Efficiencies
 from queuecast.hardware.options import LATEST
 from queuecast.hardware.profile import Measured, Profile, Where
 from queuecast.hardware.settings import EngineSettings
+from queuecast.sim.sweeps import Failure, Runner
 from queuecast.traces.trace import Bools, Floats
 
 
@@ -43,6 +46,22 @@ _PINNED = 0.6
 """An efficiency is pinned down if the runs leave less than this of the doubt that there was."""
 
 
+class _Anchor(NamedTuple):
+    surrogate: Surrogate
+    profile: Profile
+    kv_log: float
+    effort: Effort
+
+    def anchored(self) -> Surrogate:
+        moved = copy(self.surrogate)
+        moved.anchor(self.profile, self.kv_log, self.effort)
+        return moved
+
+    def key(self) -> object:
+        before = self.surrogate
+        return "anchor", before.case.digest(), before.misses.tolist(), before.requests, *self[1:]
+
+
 class Fit:
     def __init__(self, cases: list[Case], start: Profile, looseness: float) -> None:
         """`start` has the models and devices of the runs, and the efficiencies to begin from."""
@@ -56,15 +75,27 @@ class Fit:
             _measured(where, [each.case for each in group]) for where, group in self.groups.items()
         ]
 
-    def improve(self, plan: Round, tick: Callable[[], None]) -> None:
+    def replayed_in(self, plan: Round) -> list[list[Surrogate]]:
+        return [_pilots(group) if plan.pilot else group for group in self.groups.values()]
+
+    def improve(self, plan: Round, runner: Runner) -> dict[Case, Failure]:
+        """Returns the runs that cannot be replayed. If there are any, the fit is of no further use."""
         profile, before = self.profile(), self._unknowns
-        self.active = [_pilots(group) if plan.pilot else group for group in self.groups.values()]
-        kv_logs = self._levels.logs(before)[:, KV_SCALE]
-        for group, active, kv_log in zip(self.groups.values(), self.active, kv_logs, strict=True):
-            for surrogate in group:
-                if surrogate in active:
-                    surrogate.anchor(profile, kv_log, plan.effort)
-                tick()
+        self.active = self.replayed_in(plan)
+        kv_logs = self._levels.logs(before)[:, KV_SCALE].tolist()
+        anchors = [
+            _Anchor(surrogate, profile, kv_log, plan.effort)
+            for active, kv_log in zip(self.active, kv_logs, strict=True)
+            for surrogate in active
+        ]
+        failures = {}
+        for anchor, outcome in zip(anchors, runner.map(_Anchor.anchored, anchors, _Anchor.key), strict=True):
+            if isinstance(outcome, Failure):
+                failures[anchor.surrogate.case] = outcome
+            else:
+                anchor.surrogate.adopt(outcome)
+        if failures:
+            return failures
         self._linear = self._linearised(before)
         self._unknowns = self._descend(before, np.ones(len(self._linear.targets), np.bool_))
         step = (self._unknowns - before) * plan.share
@@ -72,6 +103,7 @@ class Fit:
         step[:, KV_SCALE] = np.clip(step[:, KV_SCALE], -reach, reach)
         self._unknowns = before + step
         self._shrink_caches()
+        return {}
 
     def profile(self) -> Profile:
         return self._profile(self._unknowns)

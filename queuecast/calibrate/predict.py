@@ -1,5 +1,7 @@
 """What a profile predicts for a run."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from queuecast.calibrate.case import Case
@@ -9,6 +11,22 @@ from queuecast.calibrate.pools import pools_of
 from queuecast.calibrate.replay import FULL, Effort, replay
 from queuecast.hardware.profile import Profile, Where
 from queuecast.traces.runs.figures import Sample, summarise
+
+
+class Prediction(NamedTuple):
+    """The arguments of `predict`, as a point of a sweep."""
+
+    case: Case
+    profile: Profile
+    part: int | None = None
+    effort: Effort = FULL
+    requests: int = 0
+
+    def make(self) -> Point:
+        return predict(*self)
+
+    def key(self) -> object:
+        return "predict", self.case.digest(), *self[1:]
 
 
 def predict(

@@ -88,6 +88,10 @@ class Surrogate:
             except InputError:  # The longest request only just fits.
                 return
 
+    def adopt(self, other: "Surrogate") -> None:
+        """Takes the state of a copy that was anchored elsewhere. A case is known by identity, so that stays."""
+        vars(self).update(vars(other), case=self.case)
+
     def misses_with(self, timing: Timing) -> Floats:
         change = self._frozen(timing) - self._anchored
         misses: Floats = self.misses + self._signs * (change[1:] + (self._gains - 1) * change[0])

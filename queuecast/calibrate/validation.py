@@ -1,7 +1,6 @@
 """A profile's predictions beside the runs."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +9,11 @@ import msgspec
 from queuecast.calibrate.case import Case
 from queuecast.calibrate.checks import check_plausible
 from queuecast.calibrate.point import Point, errors_of
-from queuecast.calibrate.predict import predict
+from queuecast.calibrate.predict import Prediction
 from queuecast.calibrate.resolve import Resolved, Skipped
 from queuecast.files.errors import InputError
 from queuecast.hardware.profile import Errors, Profile
+from queuecast.sim.sweeps import Failure, Runner
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,18 +33,18 @@ class Validation:
         return fields
 
 
-def validate_cases(
-    resolved: Resolved, profile: Profile, progress: Callable[[int, int], None] | None = None
-) -> Validation:
+def validate_cases(resolved: Resolved, profile: Profile, runner: Runner) -> Validation:
     """A run that cannot be replayed is skipped with its reason, unless none can."""
     points, skipped, notes = [], [], list(resolved.notes)
     doubts: defaultdict[str, list[str]] = defaultdict(list)
-    for done, case in enumerate(resolved.cases, 1):
-        try:
-            points.append(point := predict(case, profile))
-        except InputError as error:
-            skipped.append(Skipped(case.run.id, str(error)))
+    outcomes = runner.map(
+        Prediction.make, [Prediction(case, profile) for case in resolved.cases], Prediction.key
+    )
+    for case, point in zip(resolved.cases, outcomes, strict=True):
+        if isinstance(point, Failure):
+            skipped.append(Skipped(case.run.id, point.message))
             continue
+        points.append(point)
         if point.basis == "transferred":
             notes.append(_transferred(case, point, profile))
         if point.predicted.e2e_mean_s is None:
@@ -55,8 +55,6 @@ def validate_cases(
             check_plausible([case], profile)
         except InputError as error:
             doubts[point.deployment].append(str(error))
-        if progress:
-            progress(done, len(resolved.cases))
     if not points:
         raise InputError(skipped[0].reason)
     notes += (found[0] for found in doubts.values())

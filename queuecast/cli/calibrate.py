@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from queuecast.cli.accuracy_report import check_plot_path, print_calibration, save_plot
-from queuecast.cli.options import Json
+from queuecast.cli.options import Jobs, Json, Ray
 from queuecast.cli.output import print_json, progress_bar
 from queuecast.cli.server_flags import Plot, Runs, ServerFlags
 
@@ -16,13 +16,17 @@ def calibrate(
     out: Annotated[str | None, Parameter(help="Where to save the profile, as JSON.")] = None,
     plot: Plot = None,
     json: Json = False,
+    jobs: Jobs = None,
+    ray: Ray = None,
     server: ServerFlags | None = None,
 ) -> None:
     from queuecast.calibrate import api
 
     check_plot_path(plot)
     with progress_bar("Calibrating") as progress:
-        calibration = api.calibrate(*runs, out=out, progress=progress, **asdict(server or ServerFlags()))
+        calibration = api.calibrate(
+            *runs, out=out, progress=progress, jobs=jobs, ray=ray, **asdict(server or ServerFlags())
+        )
     save_plot(plot, calibration.points)
     if json:
         print_json(calibration.to_dict())

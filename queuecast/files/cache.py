@@ -16,6 +16,10 @@ from queuecast.files.errors import InputError
 _STALE_S = 30 * 86_400
 
 
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "queuecast", name)
+
+
 class Cache:
     """Values by a key that says all that they depend on. This package's own code is part of every key.
 
@@ -23,7 +27,7 @@ class Cache:
     """
 
     def __init__(self, name: str) -> None:
-        self._folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "queuecast", name)
+        self._folder = cache_folder(name)
         self._opened = False
 
     def path(self, key: object) -> Path:

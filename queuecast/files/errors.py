@@ -1,10 +1,14 @@
-"""The one exception for bad input."""
+"""The exception for bad input."""
 
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message says where, what, and how to mend it."""
+
+
+class UnknownNameError(InputError):
+    """A slip of the keyboard, as opposed to settings that cannot work together."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> InputError:
@@ -14,7 +18,7 @@ def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> Input
     by_lower = {each.lower(): each for each in known}
     near = [by_lower[match] for match in get_close_matches(name.lower(), by_lower, cutoff=0.5)]
     offer = f"Did you mean {' or '.join(near)}?" if near else f"Known: {', '.join(by_lower.values())}."
-    return InputError(f'Unknown {kind} "{name}". {offer} {hint}'.rstrip())
+    return UnknownNameError(f'Unknown {kind} "{name}". {offer} {hint}'.rstrip())
 
 
 def shown(value: object, limit_chars: int = 60) -> str:

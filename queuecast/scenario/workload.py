@@ -21,7 +21,7 @@ class Workloads:
         """In a closed loop the trace's arrival times are of no account."""
         if scenario.trace is None:
             return _synthetic(scenario, seed)
-        trace = self._read(scenario.trace, scenario.columns)
+        trace = self.read(scenario.trace, scenario.columns)
         if scenario.requests is not None:
             trace = resize(trace, scenario.requests)
         if scenario.clients:
@@ -30,7 +30,7 @@ class Workloads:
             raise InputError(f"{scenario.trace} has lengths but no arrival times. Give --rate or --clients.")
         return retime(trace, _arrivals(scenario, scenario.rate), seed)
 
-    def _read(self, path: str, columns: Mapping[str, str]) -> Trace:
+    def read(self, path: str, columns: Mapping[str, str]) -> Trace:
         if self._trace is None or self._source != (path, columns):
             self._source, self._trace = (path, columns), read_trace(path, columns or None)
         return self._trace

@@ -1,6 +1,6 @@
 """`simulate` and `compare`, as Python calls them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
 from math import prod
 from typing import Any
@@ -9,27 +9,61 @@ from queuecast.files.errors import InputError
 from queuecast.scenario.load import Source, load_scenario
 from queuecast.scenario.scenario import Scenario
 from queuecast.sim.result import Result
-from queuecast.sim.runs import run_scenarios
+from queuecast.sim.runs import Progress, run_many, run_one
+from queuecast.sim.sweeps import Failure, Runner
 
 MAX_RUNS = 10_000
 USUAL_POLICIES = ("fcfs", "sjf", "aging")
 
 
+class SweepError(InputError):
+    """Some runs of a sweep failed. `results` has None in their places, and `errors` the reasons by place."""
+
+    def __init__(self, outcomes: Sequence[Result | Failure]) -> None:
+        super().__init__(outcomes)
+        self.results = [each if isinstance(each, Result) else None for each in outcomes]
+        self.errors = {
+            place: each.message for place, each in enumerate(outcomes) if isinstance(each, Failure)
+        }
+
+    def __str__(self) -> str:
+        place, reason = next(iter(self.errors.items()))
+        return f"{len(self.errors)} of {len(self.results)} runs failed. Run {place + 1}: {reason}"
+
+
 def simulate(scenario: Source = None, /, **settings: object) -> Result:
     """Simulate a scenario file, or the built-in one. Keywords are named as its fields, and override them."""
-    return run_scenarios([load_scenario(scenario, settings)])[0]
+    return run_one(load_scenario(scenario, settings))
 
 
-def compare(scenario: Source = None, /, **settings: object) -> list[Result]:
+def compare(
+    scenario: Source = None,
+    /,
+    *,
+    jobs: int | None = None,
+    ray: str | None = None,
+    progress: Progress | None = None,
+    **settings: object,
+) -> list[Result]:
     """As `simulate`, once for each value of a keyword that is given a list.
 
     Several lists give every combination, the last list changing fastest. With no list and no policy, it
-    compares fcfs, sjf and aging.
+    compares fcfs, sjf and aging. The runs share `jobs` processes, by default every core, or the Ray cluster at `ray`.
+    If some cannot work, the others still run, and a `SweepError` then holds their results.
     """
-    return run_scenarios(sweep(scenario, settings))
+    outcomes = run_many(sweep(scenario, settings), Runner(jobs, ray, progress))
+    results = [each for each in outcomes if isinstance(each, Result)]
+    if len(results) < len(outcomes):
+        raise SweepError(outcomes)
+    return results
 
 
 def sweep(source: Source, settings: Mapping[str, Any]) -> list[Scenario]:
+    return [load_scenario(source, {**settings, **swept}) for swept in combinations(settings)]
+
+
+def combinations(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """For each run, its values of the settings that are swept."""
     axes = {name: list(value) for name, value in settings.items() if _is_axis(name, value)}
     if not axes and "policy" not in settings:
         axes["policy"] = list(USUAL_POLICIES)
@@ -38,10 +72,7 @@ def sweep(source: Source, settings: Mapping[str, Any]) -> list[Scenario]:
             raise InputError(f"{name} is an empty list; expected a value or more.")
     if (runs := prod(map(len, axes.values()))) > MAX_RUNS:
         raise InputError(f"The sweep has {runs:,} combinations; the limit is {MAX_RUNS:,}.")
-    return [
-        load_scenario(source, {**settings, **dict(zip(axes, values, strict=True))})
-        for values in product(*axes.values())
-    ]
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
 def _is_axis(name: str, value: Any) -> bool:

@@ -38,6 +38,7 @@ class Runner:
         self.jobs, self.ray, self.progress = jobs, ray, progress
         self._cache = Cache("sweeps")
         self._saved: list[Path] = []
+        self._done = self._expected = 0
         self._spent_s = 0.0
         self._spread = bool(ray or jobs)
 
@@ -77,7 +78,12 @@ class Runner:
             if paths and not isinstance(value, Failure) and (keep or seconds > _WORTH_SAVING_S):
                 self._cache.write(paths[place], value)
             self._tell(len(results), len(points))
+        self._done += len(points)
         return [results[place] for place in range(len(points))]
+
+    def expect(self, points: int) -> None:
+        """Count progress through so many points, over all the sweeps that follow, and not through each alone."""
+        self._done, self._expected = 0, points
 
     def _attempts(self, work: Callable[[P], R], left: dict[int, P], expected_s: float) -> Iterator[Attempt]:
         """In this process, until there is enough work in sight to pay for starting others."""
@@ -97,4 +103,4 @@ class Runner:
 
     def _tell(self, done: int, total: int) -> None:
         if self.progress is not None:
-            self.progress(done, total)
+            self.progress(*(self._done + done, self._expected) if self._expected else (done, total))

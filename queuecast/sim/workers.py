@@ -1,7 +1,6 @@
 """Where the points of a sweep run: here, on this machine's cores, or on a Ray cluster."""
 
 import gc
-import logging
 import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +11,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from queuecast.files.errors import InputError
+from queuecast.sim.ray_cluster import connect
 
 _KILLED = "Its process was killed, perhaps for want of memory."
 
@@ -84,7 +84,7 @@ def _as_at(folder: Path, environment: dict[str, str], parent: int, *task: Any) -
 
 def on_ray(work: Callable[[Any], Any], points: Mapping[int, object], address: str) -> Iterator[Attempt]:
     """Ray itself retries a point whose worker or machine is lost."""
-    ray = _connect(address)
+    ray = connect(address)
     remote, shared = ray.remote(attempt), ray.put(work)
     places = {remote.remote(shared, place, point): place for place, point in points.items()}
     try:
@@ -98,23 +98,3 @@ def on_ray(work: Callable[[Any], Any], points: Mapping[int, object], address: st
     finally:
         for task in places:
             ray.cancel(task)
-
-
-def _connect(address: str) -> Any:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    try:
-        import ray
-    except ImportError:
-        raise InputError("ray needs Ray, which is an extra: install queuecast[ray].") from None
-    if not ray.is_initialized():
-        here: dict[str, Any] = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-        try:
-            ray.init(
-                address,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-                **here if address == "local" else {},
-            )
-        except (OSError, ValueError, RuntimeError) as error:
-            raise InputError(f"Cannot reach a Ray cluster at {address}: {error}") from None
-    return ray

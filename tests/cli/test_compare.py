@@ -45,3 +45,15 @@ def test_runs_that_rejected_different_requests_are_not_compared_without_a_word(c
 
 def test_a_number_with_a_thousands_comma_is_not_taken_for_a_list(cli):
     assert "Write 555968" in cli("compare", "--kv-tokens", "555,968", fails=True)
+
+
+def test_a_run_that_cannot_work_keeps_its_place_and_its_reason(cli):
+    words = ["compare", "--model", "meta-llama/Llama-3.1-70B-Instruct", "--gpu", "H100", "--requests", 9]
+    small, large = cli(*words, "--tp", "1,4", "--json")["runs"]
+    assert (small["settings"], large["completed"]) == ({"tp": 1}, 9)
+    assert f"Left out, tp 1: {small['error']}" in cli(*words, "--tp", "1,4")
+    assert "GB for weights" in cli(*words, "--tp", "1", fails=True)
+
+
+def test_a_misspelt_gpu_stops_the_sweep(cli):
+    assert "Did you mean H100" in cli("compare", "--gpu", "L4,H10O", fails=True)

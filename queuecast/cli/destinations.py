@@ -1,25 +1,11 @@
-"""Running scenarios for `simulate` and `compare`."""
+"""Where `simulate` and `compare` may write."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from queuecast.cli.output import progress_bar
 from queuecast.files.errors import InputError
 from queuecast.files.table_writer import check_table_path
 from queuecast.scenario.scenario import Scenario
-from queuecast.sim.result import Result
-from queuecast.sim.runs import run_scenarios
-
-
-def run_and_log(scenarios: list[Scenario], logs: Sequence[str | Path]) -> list[Result]:
-    """`logs` has a path for each scenario's requests, or is empty."""
-    for log in logs:
-        check_log_path(log, scenarios)
-    with progress_bar("Simulating") as progress:
-        results = run_scenarios(scenarios, progress)
-    for result, log in zip(results, logs, strict=False):
-        result.write_requests(log)
-    return results
 
 
 def check_log_path(path: str | Path, scenarios: Sequence[Scenario]) -> None:
