@@ -59,9 +59,11 @@ def make_examples(jobs: Sequence[Job], output_tokens: Ints) -> Examples:
 def fit(examples: Examples) -> Weights:
     """The text is fitted first and alone, because a live model's name is seldom one that was trained on."""
     scales = np.array([_GRAM_SCALE] * BUCKETS + [_TRAIT_SCALE] * len(TRAITS) + [_INTERCEPT_SCALE])
-    prior = np.zeros(len(scales))
-    prior[BUCKETS + STATED], prior[-1] = _HEED, examples.log_tokens.mean()
     matrix, targets, cut = examples.matrix, examples.log_tokens.copy(), examples.cut
+    if not cut.all():
+        targets[cut] = np.maximum(targets[cut], targets[~cut].mean())
+    prior = np.zeros(len(scales))
+    prior[BUCKETS + STATED], prior[-1] = _HEED, targets.mean()
     scaled = matrix @ sparse.diags_array(scales)
     for _ in range(_CUT_ROUNDS if cut.any() else 1):  # Each round estimates how long the cut answers ran on.
         solution = prior + scales * lsqr(scaled, targets - matrix @ prior, damp=1.0, atol=1e-7, btol=1e-7)[0]
