@@ -6,6 +6,7 @@ from pathlib import Path
 from queuecast.cli.figures import Row, all_notes, groups, has_slo, print_heading, sizes, totals
 from queuecast.cli.output import percent, print_notes, print_table, print_text
 from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.what_ifs import WHAT_IFS
 from queuecast.sim.result import Result
 
 _MEASURES = [
@@ -60,13 +61,20 @@ def _latencies(results: Sequence[Result]) -> Iterator[Row]:
 def _names(scenarios: Sequence[Scenario]) -> list[str]:
     """Each run by the settings in which the runs differ."""
     values = {name: [getattr(each, name) for each in scenarios] for name in Scenario.__struct_fields__}
+    for table in WHAT_IFS:
+        if all(tables := values[table]):
+            del values[table]
+            for name in tables[0].__struct_fields__:
+                values[f"{table}.{name}"] = [getattr(each, name) for each in tables]
     swept = {name: column for name, column in values.items() if column.count(column[0]) < len(column)}
     if len(swept) > 1:
         swept.pop("fleet", None)  # It only follows the flags that were swept.
 
     def part(name: str, column: list[object], run: int) -> str:
         value = column[run]
-        if name in ("vllm_args", "fleet"):
+        if name in WHAT_IFS and (value is None or len(set(column)) == 2):
+            return f"{name} {'off' if value is None else 'on'}"
+        if name in ("vllm_args", "fleet", *WHAT_IFS) or isinstance(value, tuple):
             return f"{name} #{list(dict.fromkeys(column)).index(value) + 1}"
         if name in ("trace", "model", "policy", "gpu", "router") and isinstance(value, str):
             return Path(value).name

@@ -31,6 +31,27 @@ class Row(NamedTuple):
         return self.write(value) + (f" ± {self.write(max(high - value, value - low))}" if high > low else "")
 
 
+def _dollars(dollars: float | None) -> str:
+    return "-" if dollars is None else f"{dollars:,.2f}"
+
+
+_WHAT_IFS = [
+    Row("Replicas held, mean", ("rental", "mean_replicas")),
+    Row("  most", ("rental", "most_replicas")),
+    Row("GPU hours", ("rental", "gpu_hours")),
+    Row("  in cold starts", ("rental", "starting_gpu_hours")),
+    Row("$ for the run", ("rental", "cost"), _dollars),
+    Row("A pool had no replica, s", ("rental", "no_replica_s")),
+    Row("Replicas started", ("autoscaling", "starts")),
+    Row("  stopped", ("autoscaling", "stops")),
+    Row("Replicas that died", ("faults", "deaths")),
+    Row("  were reclaimed", ("faults", "reclaims")),
+    Row("Requests retried", ("faults", "retried")),
+    Row("  failed", ("faults", "failed")),
+]
+"""Each is shown if a run has its what-if on."""
+
+
 def print_heading(results: Sequence[Result]) -> None:
     """Says what all the runs have in common."""
     for phrases in zip(*map(_describe, results), strict=True):
@@ -72,7 +93,7 @@ def totals(results: Sequence[Result]) -> list[Row]:
         Row("Peak KV use", ("peak_kv_usage",), percent),
         Row("Prefix hits", ("prefix_hit_ratio",), percent),
         Row("Fairness index", ("fairness_index",)),
-        Row("$ an hour", ("cost_per_hour",), lambda dollars: "-" if dollars is None else f"{dollars:,.2f}"),
+        Row("$ an hour", ("cost_per_hour",), _dollars),
         Row("$ per million tokens", ("cost_per_million_tokens",)),
     ]
     return [
@@ -80,6 +101,7 @@ def totals(results: Sequence[Result]) -> list[Row]:
         Row("Output tokens/s", ("output_tokens_per_s",)),
         Row("Completed", ("completed",)),
         *(row for row in where_there_are_any if any(map(row.value, results))),
+        *(row for row in _WHAT_IFS if any(row.value(result) is not None for result in results)),
     ]
 
 
@@ -100,6 +122,7 @@ def _describe(result: Result) -> list[list[str]]:
     pace = settings["arrivals"] or ("poisson" if settings["rate"] else "recorded")
     limit, replicas = settings["max_in_flight"], sum(each.replicas for each in result.fleet)
     alone = len(result.fleet) == 1
+    scales = "autoscaling" in settings and settings["autoscaling"]["policy"] != "fixed"
     return [
         [
             f"{settings['requests']:,} requests",
@@ -114,7 +137,7 @@ def _describe(result: Result) -> list[list[str]]:
         [
             " and ".join(dict.fromkeys(each.model for each in result.fleet)),
             " and ".join(dict.fromkeys(each.weight_dtype for each in result.fleet)),
-            f"{replicas:,} {'replica' if replicas == 1 else 'replicas'}",
+            f"{'up to ' * scales}{replicas:,} {'replica' if replicas == 1 else 'replicas'}",
             f"{pool.tp} × {pool.gpu} each" if alone else f"in {len(result.fleet)} pools",
             f"KV cache of {pool.kv_tokens:,} tokens" if alone else "",
         ],

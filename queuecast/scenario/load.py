@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from queuecast.files.documents import check_version, convert, read_toml
-from queuecast.files.errors import InputError
+from queuecast.files.errors import InputError, unknown
 from queuecast.hardware.profile_file import DATASHEET
 from queuecast.scenario.checks import check
 from queuecast.scenario.scenario import FORMAT_VERSION, FleetEntry, Scenario
+from queuecast.scenario.what_ifs import WHAT_IFS
 
 Source = str | PathLike[str] | None
 S = TypeVar("S", Scenario, FleetEntry)
@@ -43,12 +44,14 @@ _OUTDATED = {
 def load_scenario(source: Source, settings: Mapping[str, object], *, sidecar: bool = False) -> Scenario:
     """Every way in ends here, so a Scenario that the simulator gets has been checked.
 
+    A key such as `faults.retries` sets one field of a what-if's table, and so switches that on.
     A `sidecar` always has a limit in flight: `auto`, unless one is set.
     """
     if not isinstance(source, str | PathLike | None):
         raise InputError("A scenario is the path of a file. Give settings as keywords: simulate(**settings).")
     scenario = Scenario() if source is None else _read(Path(source))
-    given = convert(_plain(settings), Scenario, "")
+    settings = _with_tables(_plain(settings), scenario)
+    given = convert(settings, Scenario, "")
     changes = {name: getattr(given, name) for name in settings}
     if scenario.fleet and "fleet" not in changes:
         changes["fleet"] = _overlay_fleet(scenario.fleet, changes)
@@ -57,6 +60,20 @@ def load_scenario(source: Source, settings: Mapping[str, object], *, sidecar: bo
         scenario = msgspec.structs.replace(scenario, max_in_flight="auto")
     check(scenario)
     return scenario
+
+
+def _with_tables(settings: dict[str, Any], scenario: Scenario) -> dict[str, Any]:
+    """Lay each dotted key over its table: the one among the settings, or else the file's."""
+    whole = {name: value for name, value in settings.items() if "." not in name}
+    for key, value in settings.items():
+        table, dot, name = key.partition(".")
+        if dot:
+            if table not in WHAT_IFS:
+                raise unknown("table", table, WHAT_IFS, f"Only those take a dotted key such as {key}.")
+            fields = whole[table] if table in whole else msgspec.to_builtins(getattr(scenario, table))
+            if isinstance(fields, dict | None):  # Anything else is for the table's own check to refuse.
+                whole[table] = {**(fields or {}), name: value}
+    return whole
 
 
 def overlay(base: S, changes: Mapping[str, Any]) -> S:

@@ -27,6 +27,8 @@ class Pool:
     target: Target
     price: Price | None
     warnings: tuple[str, ...]
+    asked: int | None = None
+    """If replicas come and go: those that the scenario names. The target then has the most that there can be."""
 
     @property
     def gpus(self) -> int:

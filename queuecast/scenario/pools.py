@@ -11,12 +11,17 @@ from queuecast.hardware.prices import Price
 from queuecast.scenario.load import overlay
 from queuecast.scenario.pool import Pool, build_pool
 from queuecast.scenario.scenario import MAX_REPLICAS, FleetEntry, Scenario
+from queuecast.scenario.what_ifs import changes_fleet
 
 
 def build_pools(scenario: Scenario) -> list[Pool]:
     """Decode pools come last; otherwise they are in the scenario's order."""
     entries = sorted(_entries(scenario), key=lambda entry: entry.role == "decode")
     pools = [_build(scenario, entry) for entry in entries]
+    if changes_fleet(scenario):
+        from queuecast.scenario.changing_fleet import widened
+
+        pools = widened(scenario, pools)
     if (replicas := sum(pool.target.replicas for pool in pools)) > MAX_REPLICAS:
         raise InputError(f"The fleet has {replicas:,} replicas; the limit is {MAX_REPLICAS:,}.")
     pools = [_paired(pool, pools) for pool in pools]

@@ -8,11 +8,15 @@ from queuecast.hardware.gpus import Gpu
 from queuecast.hardware.prices import Price
 from queuecast.hardware.settings import EngineSettings
 from queuecast.policies.tenants import Positive, RequestClass, Share, Tenant
+from queuecast.scenario.autoscaling import Autoscaling
+from queuecast.scenario.faults import Faults
+from queuecast.scenario.fields import MAX_REPLICAS as MAX_REPLICAS
+from queuecast.scenario.fields import help_text as _help
+from queuecast.scenario.fields import within as _within
 from queuecast.scenario.proxy import ProxySettings
 from queuecast.traces.settings import MAX_REQUESTS, Pattern, Synthetic
 
 FORMAT_VERSION = 1
-MAX_REPLICAS = 10_000
 MAX_SEEDS = 1_000
 
 DEFAULT_MODEL = "meta-llama/Llama-3.1-8B-Instruct"
@@ -21,14 +25,6 @@ DEFAULT_REQUESTS = 3_000
 DEFAULT_RATE = 2.0
 
 Role = Literal["colocated", "prefill", "decode"]
-
-
-def _help(text: str) -> Meta:
-    return Meta(description=text)
-
-
-def _within(least: float, most: float, text: str) -> Meta:
-    return Meta(ge=least, le=most, description=text)
 
 
 def _positive(text: str) -> Meta:
@@ -125,6 +121,9 @@ class Scenario(EngineSettings, frozen=True, kw_only=True, forbid_unknown_fields=
     backend_metrics: Annotated[bool, _help("Whether the replicas have /metrics to scrape.")] = True
     metrics_age_s: Annotated[float, _within(0.01, 3600, "How old scraped metrics get.")] = 0.5
     proxy: ProxySettings = ProxySettings()
+
+    autoscaling: Autoscaling | None = None
+    faults: Faults | None = None
 
     slo_ttft_ms: Annotated[float, _positive("The longest acceptable time to first token.")] | None = None
     slo_tpot_ms: Annotated[float, _positive("The longest acceptable time per token.")] | None = None

@@ -33,7 +33,7 @@ class Dispatcher:
 
     Replicas are numbered through the targets in order. Every job that is submitted is either refused or sent,
     and for one that was sent the driver calls `release` and `settle` once each, but not from within `send`.
-    The methods from `cancel` on are for what only a live driver meets: clients that leave, and replicas that fail.
+    The methods from `cancel` on are for clients that leave, and for replicas that come, go and fail.
     """
 
     def __init__(self, targets: Sequence[Target], rules: Rules, send: Send, refuse: Refuse) -> None:
@@ -57,6 +57,7 @@ class Dispatcher:
             else []
         )
         self._down: set[int] = set()
+        self._closed: set[int] = set()  # Those that are down, and those that jobs may wait for.
         self._most_in_flight = rules.max_in_flight if isinstance(rules.max_in_flight, int) else inf
         self._shedding = rules.gate.shedding if rules.gate else None
         self.watches_tokens = bool(self._auto or self._shedding)
@@ -168,10 +169,14 @@ class Dispatcher:
 
     def recall(self, job: Job, replica: int, now_s: float) -> None:
         """In place of `settle` and `release`, for a job that is to `resume`."""
+        self.forget(job, replica)
+        self.release(job, replica, now_s)
+
+    def forget(self, job: Job, replica: int) -> None:
+        """In place of `settle` alone."""
         for lane in self._lanes_of[replica]:
             lane.queue.settle(job, 0)
         self._since_s.pop(job, None)
-        self.release(job, replica, now_s)
 
     def resume(self, job: Job, now_s: float) -> None:
         """Take a job that was admitted, predicted and charged before. If that was here, give a copy with a new id."""
@@ -207,7 +212,7 @@ class Dispatcher:
     def went_down(self, replica: int) -> list[Job]:
         """Send a replica no more. Returns the held jobs that have none left to wait for, which are to `resume`."""
         self._down.add(replica)
-        self._check_room(replica)
+        self.close(replica)
         stranded = [job for job, lane in self._held.items() if self._down.issuperset(lane.loads.replicas)]
         for job in stranded:
             self._let_go(job, served=False)
@@ -215,7 +220,24 @@ class Dispatcher:
 
     def came_up(self, replica: int, now_s: float) -> None:
         self._down.discard(replica)
-        self._refill(replica, now_s)
+        self.reopen([replica], now_s)
+
+    def close(self, replica: int) -> None:
+        """Send a replica no more for now. Jobs that have no other wait for it."""
+        self._closed.add(replica)
+        self._check_room(replica)
+
+    def reopen(self, replicas: Sequence[int], now_s: float) -> None:
+        """The router shares out the held jobs among all of them."""
+        self._closed.difference_update(replicas)
+        for replica in replicas:
+            self._check_room(replica)
+        for replica in replicas:
+            self._refill(replica, now_s)
+
+    def backlog(self, replica: int) -> float:
+        """The held jobs, each shared evenly among the replicas that could serve it, open or not."""
+        return sum(lane.loads.held / len(lane.loads.replicas) for lane in self._lanes_of[replica])
 
     def _place(self, job: Job) -> _Lane:
         """Where the job belongs or, while all replicas there are down, the best of those that are up."""
@@ -239,7 +261,7 @@ class Dispatcher:
                 replicas, [i for i in replicas if self._has_room[i]], self._load, self._waiting, kv_tokens
             )
             if self._auto:
-                loads.may_stretch = lambda i: i not in self._down and self._auto[i].has_room(stretched=True)
+                loads.may_stretch = lambda i: i not in self._closed and self._auto[i].has_room(stretched=True)
             self._lanes[targets] = lane = _Lane(loads, self._rules.queue(False), self._rules.router())
             for replica in replicas:
                 self._lanes_of[replica].append(lane)
@@ -291,7 +313,7 @@ class Dispatcher:
             self._dispatch(job, lane, now_s)
 
     def _check_room(self, replica: int) -> None:
-        has_room = replica not in self._down and (
+        has_room = replica not in self._closed and (
             self._auto[replica].has_room() if self._auto else self.in_flight[replica] < self._most_in_flight
         )
         if has_room != self._has_room[replica]:

@@ -7,13 +7,18 @@ from queuecast.policies.protocols import Predictor
 from queuecast.scenario.checks import reads_metrics
 from queuecast.scenario.policies import routes_by_prefix
 from queuecast.scenario.pool import Pool
+from queuecast.scenario.pools import cost_per_hour
 from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.what_ifs import changes_fleet
 from queuecast.sched.rules import make_rules
 from queuecast.sim.link import Link
-from queuecast.sim.setup import Servers, Setup
+from queuecast.sim.setup import Changes, Servers, Setup
 
 
-def make_setup(scenario: Scenario, pools: Sequence[Pool], predictor: Predictor | None) -> Setup:
+def make_setup(
+    scenario: Scenario, pools: Sequence[Pool], predictor: Predictor | None, seed: int | None = None
+) -> Setup:
+    """`seed` is that of the random faults: the scenario's, if none."""
     return Setup(
         pools=[
             Servers(
@@ -33,6 +38,19 @@ def make_setup(scenario: Scenario, pools: Sequence[Pool], predictor: Predictor |
         else None,
         routes_by_prefix=routes_by_prefix(scenario),
         streaming=scenario.streaming,
+        changes=_changes(scenario, pools, seed) if changes_fleet(scenario) else None,
+    )
+
+
+def _changes(scenario: Scenario, pools: Sequence[Pool], seed: int | None) -> Changes:
+    from queuecast.scenario.changing_fleet import as_rented
+
+    return Changes(
+        scenario,
+        scenario.seed if seed is None else seed,
+        asked=[pool.asked or pool.target.replicas for pool in pools],
+        gpus=[pool.deployment.tp for pool in pools],
+        rent=lambda on_demand, spot: cost_per_hour(as_rented(pools, scenario.faults, on_demand, spot)),
     )
 
 

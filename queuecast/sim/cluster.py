@@ -33,10 +33,16 @@ _TOO_LONG = Refusal("too_long", 0.0)
 
 def run_cluster(trace: Trace, setup: Setup) -> Outcome:
     """Serve every request of the trace, however long that takes."""
-    return _Cluster(trace, setup).run()
+    if setup.changes is not None:
+        from queuecast.sim.fleet.cluster import ChangingCluster
+
+        return ChangingCluster(trace, setup).run()
+    return Cluster(trace, setup).run()
 
 
-class _Cluster:
+class Cluster:
+    """A fleet that stays as it is. `fleet/` builds on it for one that does not."""
+
     def __init__(self, trace: Trace, setup: Setup) -> None:
         self._trace = trace
         self._setup = setup
@@ -55,12 +61,14 @@ class _Cluster:
         self._scraper = None
         if setup.metrics_age_s is not None:
             self._scraper = Scraper(self._clock, self._dispatcher, self._readings, setup.metrics_age_s)
+        self._attentive = bool(self._scraper or setup.rules.gate or setup.changes)
         if decode:
             assert setup.link is not None
-            self._handover = Handover(self._clock, setup.link, self._dispatcher.release)
-            self._onward = Dispatcher(decode, Rules(), self._send_onward, self._refuse)
-            self._entry_of: dict[Job, int] = {}
+            self._handover = Handover(self._clock, setup.link, self._kv_left)
+            self._onward = Dispatcher(decode, Rules(), self._send_onward, self._refuse_onward)
+        self._entry_of: dict[Job, int] = {}
 
+        self._built: list[Server] = []  # With those that have since been lost or stopped.
         self._pool_of = [pool for pool in setup.pools for _ in range(pool.target.replicas)]
         self._servers = [self._build(index, pool) for index, pool in enumerate(self._pool_of)]
         self._clients = Clients(
@@ -82,15 +90,20 @@ class _Cluster:
         if isinstance(replica, DecodeReplica):
             assert pool.kv_bytes is not None
             replica.pull = partial(self._handover.pull, server, pool.kv_bytes)
+        self._built.append(server)
         return server
 
     def run(self) -> Outcome:
         span_s = 0.0 if self._setup.clients else self._trace.span_s or 0.0
         sampler = Sampler(self._clock, self._gauges, span_s or self._least_duration_s())
-        self._clock.run()
+        self._serve_all()
 
-        log, replicas = self._ledger.log(), [server.replica for server in self._servers]
-        usages = (1 - each.cache.least_free / each.cache.usable for each in replicas)
+        log, replicas = self._ledger.log(), [server.replica for server in self._built]
+        peaks = [0.0] * len(self._servers)
+        for server in self._built:
+            cache = server.replica.cache
+            peaks[server.index] = max(peaks[server.index], 1 - cache.least_free / cache.usable)
+        usages = iter(peaks)
         in_engine = self._setup.rules.max_in_flight is None
         return Outcome(
             log,
@@ -100,8 +113,11 @@ class _Cluster:
             preemptions=sum(each.preemptions for each in replicas),
             choices=sum(each.choices for each in replicas) if in_engine else self._dispatcher.choices,
             peak_kv_usages=[max(islice(usages, pool.target.replicas)) for pool in self._setup.pools],
-            transfers_s=np.array(self._handover.transfers_s if len(replicas) > self._entries else []),
+            transfers_s=np.array(self._handover.transfers_s if len(peaks) > self._entries else []),
         )
+
+    def _serve_all(self) -> None:
+        self._clock.run()
 
     def _least_duration_s(self) -> float:
         """As if all that can run together did, each at the pace of one alone."""
@@ -116,8 +132,13 @@ class _Cluster:
         if self._prompts is not None and self._setup.routes_by_prefix:
             job.prefix = self._prompts.prefix(job.id)
         self._dispatcher.submit(job, job.arrival_s)
+        if self._attentive:
+            self._attend(job.arrival_s)
+
+    def _attend(self, now_s: float) -> None:
+        """The dispatcher has been given work."""
         if self._scraper is not None:
-            self._scraper.resume(job.arrival_s)
+            self._scraper.resume(now_s)
         if self._setup.rules.gate is not None:
             self._await_expiry()
 
@@ -158,12 +179,16 @@ class _Cluster:
     def _bounce(self, job: Job, replica: int, now_s: float) -> None:
         if replica < self._entries:
             self._dispatcher.release(job, replica, now_s)
+            self._dispatcher.settle(job, replica, now_s, 0)
+            self._refuse(job, _TOO_LONG, now_s)
         else:
             self._onward.release(job, replica - self._entries, now_s)
-            self._handover.unpark(job, now_s)
-            replica = self._entry_of.pop(job)
-        self._dispatcher.settle(job, replica, now_s, 0)
-        self._refuse(job, _TOO_LONG, now_s)
+            self._refuse_onward(job, _TOO_LONG, now_s)
+
+    def _refuse_onward(self, job: Job, refusal: Refusal, now_s: float) -> None:
+        self._handover.unpark(job, now_s)
+        self._dispatcher.settle(job, self._entry_of.pop(job), now_s, 0)
+        self._refuse(job, refusal, now_s)
 
     def _first_token(self, seq: Sequence, replica: int, now_s: float) -> None:
         self._dispatcher.first_token(
@@ -182,6 +207,9 @@ class _Cluster:
         self._entry_of[seq.job] = replica
         self._handover.park(seq, self._servers[replica], now_s)
         self._onward.submit(seq.job, now_s)
+
+    def _kv_left(self, job: Job, replica: int, now_s: float) -> None:
+        self._dispatcher.release(job, replica, now_s)
 
     def _send_onward(self, job: Job, replica: int, now_s: float) -> None:
         self._send(job, self._entries + replica, now_s)

@@ -9,7 +9,7 @@ import numpy as np
 
 from queuecast.policies.job import Job
 from queuecast.sim.sequence import Sequence
-from queuecast.traces.log import OK, REJECTED, RequestLog
+from queuecast.traces.log import FAILED, OK, REJECTED, RequestLog
 from queuecast.traces.trace import Trace
 
 _FIELDS = 9
@@ -24,6 +24,9 @@ class Ledger:
         self._predicted = predicted
         self._rows = bytearray()
         self.rejections: Counter[str] = Counter()
+
+    def __len__(self) -> int:
+        return len(self._rows) // (8 * _FIELDS)
 
     def complete(self, seq: Sequence, replica: int, now_s: float) -> None:
         job = seq.job
@@ -42,6 +45,9 @@ class Ledger:
     def reject(self, job: Job, reason: str) -> None:
         self.rejections[reason] += 1
         self._rows += _ROW(job.id, REJECTED, job.arrival_s, nan, nan, nan, nan, -1, 0)
+
+    def fail(self, job: Job) -> None:
+        self._rows += _ROW(job.id, FAILED, job.arrival_s, nan, nan, nan, nan, -1, 0)
 
     def log(self) -> RequestLog:
         rows = np.frombuffer(self._rows).reshape(-1, _FIELDS)

@@ -10,6 +10,7 @@ from queuecast.sim.summary import Summary
 from queuecast.traces.trace import Trace
 
 _REJECTED = {
+    "no_backend": "every replica that could serve them was lost for good",
     "no_model": "no pool serves their model",
     "quota": "their tenant was over its quota",
     "queue_full": "the queue was full",

@@ -1,6 +1,6 @@
 """A scenario in, a result out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -13,6 +13,7 @@ from queuecast.scenario.labels import label
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.pools import cost_per_hour
 from queuecast.scenario.scenario import DEFAULT_RATE, Scenario
+from queuecast.scenario.what_ifs import WHAT_IFS, switched_on
 from queuecast.scenario.workload import Workloads
 from queuecast.sim import notes, seeds
 from queuecast.sim.build import make_setup
@@ -20,7 +21,7 @@ from queuecast.sim.cluster import run_cluster
 from queuecast.sim.predictors import make_predictor, on_predictor, predictor_name
 from queuecast.sim.result import PoolUse, Result
 from queuecast.sim.setup import Outcome
-from queuecast.sim.summary import summarise
+from queuecast.sim.summary import Summary, summarise
 from queuecast.sim.verdicts import FEW_CHOICES, overloaded_pools, queue_is_bounded
 
 _BASES = ("datasheet", "transferred", "calibrated")
@@ -41,7 +42,7 @@ def run_scenario(
         trace = label(workloads.build(scenario, seed), scenario, [pool.target for pool in pools], seed)
         predictor = predictor_name(scenario, trace)
         setup = make_setup(
-            scenario, pools, make_predictor(predictor, scenario, trace, seed) if predictor else None
+            scenario, pools, make_predictor(predictor, scenario, trace, seed) if predictor else None, seed
         )
         outcome = run_cluster(trace, setup)
         summaries.append(summarise(outcome, scenario, cost_per_hour(pools)))
@@ -53,10 +54,11 @@ def run_scenario(
     overloaded = [pool for pool, times in zip(pools, grew, strict=True) if 2 * times >= scenario.seeds]
     grows = bool(overloaded)
     formed = grows or choices > FEW_CHOICES * summary.completed * scenario.seeds
-    basis, trust, errors = _basis(pools)
+    basis, trust, errors = _basis(scenario, pools)
     told = (
         *notes.on_queue(scenario, pools, overloaded, formed=formed),
         *notes.on_rejections(summary, pools),
+        *_on_what_ifs(scenario, pools, summary),
         *idle,
         *notes.on_policies(scenario, trace),
         *notes.on_fleet(scenario, pools),
@@ -82,12 +84,23 @@ def run_scenario(
     )
 
 
-def _basis(pools: Sequence[Pool]) -> tuple[str, str, Errors | None]:
+def _on_what_ifs(scenario: Scenario, pools: Sequence[Pool], summary: Summary) -> Iterator[str]:
+    if switched_on(scenario):
+        from queuecast.sim.what_if_notes import on_what_ifs
+
+        yield from on_what_ifs(scenario, pools, summary)
+
+
+def _basis(scenario: Scenario, pools: Sequence[Pool]) -> tuple[str, str, Errors | None]:
     """That of the pool which is least sure."""
     weakest = min((pool.deployment for pool in pools), key=lambda deployment: _BASES.index(deployment.basis))
-    if all(pool.role == "colocated" for pool in pools):
+    models = [_POOLS_TRUST] * any(pool.role != "colocated" for pool in pools)
+    if tables := switched_on(scenario):
+        named = " and ".join(f"[{name}]" for name in tables)
+        models.append(f"What follows from {named} is a model, which no measurement backs.")
+    if not models:
         return weakest.basis, weakest.trust, weakest.errors
-    trust = f"{_POOLS_TRUST} For step times alone: {weakest.trust}"
+    trust = f"{' '.join(models)} For step times alone: {weakest.trust}"
     return min(weakest.basis, "transferred", key=_BASES.index), trust, None
 
 
@@ -117,6 +130,9 @@ def _settings(
     settings: dict[str, Any] = msgspec.to_builtins(scenario)
     for table in (settings, *settings["fleet"]):
         table.pop("vllm_args", None)  # It may hold a key.
+    for name in WHAT_IFS:
+        if settings[name] is None:
+            del settings[name]
     if scenario.trace is None and not scenario.clients:
         settings["rate"] = scenario.rate or DEFAULT_RATE
     if len(pools) == 1:
@@ -124,5 +140,6 @@ def _settings(
         for name in EngineSettings.__struct_fields__:
             settings[name] = getattr(deployment.engine, name, getattr(deployment, name, settings[name]))
         model = scenario.model if scenario.model and not scenario.fleet else deployment.model.name
-        settings |= {"model": model, "gpu": deployment.gpu_name, "replicas": pools[0].target.replicas}
+        replicas = pools[0].asked or pools[0].target.replicas
+        settings |= {"model": model, "gpu": deployment.gpu_name, "replicas": replicas}
     return settings | {"requests": requests, "predictor": predictor or scenario.predictor}

@@ -44,6 +44,12 @@ class Server:
             self._alarm_s = self.replica.wake_s
             self._alarm.set(self._alarm_s + TOLERANCE_S)
 
+    def halt(self, now_s: float) -> None:
+        """Stop for good. The steps that have begun are counted, but nothing more finishes."""
+        self.replica.wake_by(now_s)
+        self.replica.end_leap()
+        self._alarm, self._alarm_s = self._alarm.replaced(), -inf
+
     def _wake(self, _: Event) -> None:
         replica, now_s = self.replica, self._alarm_s
         self._alarm_s = -inf  # Awake: the next alarm is set below, whatever is noticed meanwhile.

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from queuecast.hardware.engine import Engine
 from queuecast.hardware.timing import Timing
 from queuecast.policies.routing.placement import Target
-from queuecast.scenario.scenario import Role
+from queuecast.scenario.scenario import Role, Scenario
 from queuecast.sched.rules import Rules
 from queuecast.sim.gaps import Gaps
 from queuecast.sim.link import Link
 from queuecast.sim.timeline import Timeline
+from queuecast.sim.what_ifs import Losses, Rental, Scalings
 from queuecast.traces.log import RequestLog
 from queuecast.traces.trace import Floats
 
@@ -41,6 +42,21 @@ class Servers:
 
 
 @dataclass(frozen=True, slots=True)
+class Changes:
+    """For a fleet whose replicas come and go. Each pool's target then has the most that there can be."""
+
+    scenario: Scenario
+    """For its `[autoscaling]`, its `[faults]` and its SLOs."""
+    seed: int
+    asked: Sequence[int]
+    """Each pool's replicas, as the scenario names them."""
+    gpus: Sequence[int]
+    """Of a replica of each pool."""
+    rent: Callable[[Sequence[int], Sequence[int]], float | None]
+    """What an hour costs, with so many on-demand and so many spot replicas in each pool."""
+
+
+@dataclass(frozen=True, slots=True)
 class Setup:
     pools: Sequence[Servers]
     """Decode pools come last. Replicas are numbered through the pools in order."""
@@ -53,6 +69,7 @@ class Setup:
     routes_by_prefix: bool = False
     streaming: bool = True
     leaps: bool = True
+    changes: Changes | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,3 +84,6 @@ class Outcome:
     peak_kv_usages: Sequence[float]
     """Of each pool."""
     transfers_s: Floats
+    rental: Rental | None = None
+    autoscaling: Scalings | None = None
+    faults: Losses | None = None

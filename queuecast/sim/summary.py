@@ -12,6 +12,7 @@ from queuecast.sim.fairness import fairness
 from queuecast.sim.gaps import Gaps
 from queuecast.sim.ledger import duration_s
 from queuecast.sim.setup import Outcome
+from queuecast.sim.what_ifs import Losses, Rental, Scalings
 from queuecast.traces.log import OK, REJECTED, RequestLog
 from queuecast.traces.trace import Bools, Floats, Ints
 
@@ -47,7 +48,7 @@ class TenantGroup(Group, frozen=True, kw_only=True):
     token_share: float
 
 
-class Summary(Group, frozen=True, kw_only=True):
+class Summary(Group, frozen=True, kw_only=True, omit_defaults=True):
     itl_ms: Spread
     long_tokens: int
     short: Group
@@ -68,9 +69,15 @@ class Summary(Group, frozen=True, kw_only=True):
     cost_per_hour: float | None
     cost_per_million_tokens: float | None
     cost_per_million_output_tokens: float | None
+    rental: Rental | None = None
+    autoscaling: Scalings | None = None
+    faults: Losses | None = None
 
 
 def summarise(outcome: Outcome, scenario: Scenario, cost_per_hour: float | None) -> Summary:
+    """`cost_per_hour` is that of a fixed fleet. One that changes knows its own."""
+    if outcome.rental is not None:
+        cost_per_hour = outcome.rental.cost_per_hour
     log = outcome.log
     requests = _Requests(log, scenario)
     done = requests.done
@@ -107,6 +114,9 @@ def summarise(outcome: Outcome, scenario: Scenario, cost_per_hour: float | None)
         cost_per_hour=cost_per_hour,
         cost_per_million_tokens=cost_per_million(input_tokens + output_tokens),
         cost_per_million_output_tokens=cost_per_million(output_tokens),
+        rental=outcome.rental,
+        autoscaling=outcome.autoscaling,
+        faults=outcome.faults,
     )
 
 

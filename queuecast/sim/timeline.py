@@ -12,13 +12,17 @@ _POINTS = 128
 _LAST = 1 << 60
 
 
-class Timeline(Struct, frozen=True):
+class Timeline(Struct, frozen=True, omit_defaults=True):
     """Readings at even intervals, summed over the replicas. `kv_usage` is their mean, from 0 to 1."""
 
     time_s: list[float]
     running: list[int]
     waiting: list[int]
     kv_usage: list[float]
+    replicas: list[int] | None = None
+    """Where they come and go: those that take requests."""
+    replicas_held: list[int] | None = None
+    """Those that are paid for: also the ones that start or drain."""
 
 
 class Sampler:

@@ -9,12 +9,14 @@ from queuecast.traces.trace import Bools
 
 FEW_CHOICES = 0.01
 """With a choice for a smaller share of the requests than this, no ordering can move more than the far tail."""
+WAITED_IN_VAIN = ("queue_full", "timeout", "shed")
+"""The reasons for a rejection that more replicas would have prevented."""
 _READINGS = 60
 
 
 def queue_is_bounded(rejections: Mapping[str, int]) -> bool:
     """Whether admission cut the queue short. An overload then shows as rejections."""
-    return any(rejections.get(reason) for reason in ("queue_full", "timeout", "shed"))
+    return any(rejections.get(reason) for reason in WAITED_IN_VAIN)
 
 
 def overloaded_pools(log: RequestLog, replicas: Sequence[int]) -> list[bool]:

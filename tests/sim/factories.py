@@ -1,8 +1,9 @@
 import random
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
+import msgspec
 import numpy as np
 
 from queuecast.hardware.engine import Engine
@@ -10,11 +11,13 @@ from queuecast.policies.ordering.queues import ByKey
 from queuecast.policies.prediction.history import History
 from queuecast.policies.routing.placement import Target
 from queuecast.policies.tenants import RequestClass, Tenant
+from queuecast.scenario.autoscaling import Autoscaling, Step
+from queuecast.scenario.faults import Faults, Loss
 from queuecast.scenario.scenario import Scenario
 from queuecast.sched.rules import Rules, make_rules
 from queuecast.sim.link import Link
 from queuecast.sim.predictors import Foreseen
-from queuecast.sim.setup import Servers, Setup
+from queuecast.sim.setup import Changes, Servers, Setup
 from queuecast.traces.trace import Trace
 
 
@@ -54,6 +57,25 @@ def make_setup(engine=None, timing=None, replicas=1, pools=None, ordering=None, 
         rules["queue"] = lambda by_priority: ByKey(ordering())
     pools = pools or [Servers.plain(engine or make_engine(), timing or PlainTiming(), replicas)]
     return Setup(pools, Rules(**rules), **settings)
+
+
+def changing(pools, scenario, seed=0):
+    """The `pools` and `changes` of a Setup whose replicas come and go. One costs 1 a second, or 0.25 as spot."""
+    asked, spares = [pool.target.replicas for pool in pools], scenario.faults.spares if scenario.faults else 0
+    widths = map(scenario.autoscaling.most, range(len(asked)), asked) if scenario.autoscaling else asked
+    return {
+        "pools": [
+            replace(pool, target=msgspec.structs.replace(pool.target, replicas=width + spares))
+            for pool, width in zip(pools, widths, strict=True)
+        ],
+        "changes": Changes(
+            scenario,
+            seed,
+            asked,
+            [1] * len(asked),
+            lambda on_demand, spot: 3600 * sum(on_demand) + 900 * sum(spot),
+        ),
+    }
 
 
 def pack(*ids):
@@ -98,14 +120,56 @@ def random_scenario(seed):
         "metrics_age_s": rng.choice([None, rng.uniform(0.1, 1)]),
         "routes_by_prefix": True,
         "streaming": rng.random() < 0.8,
+        "pools": pools,
     }
+    if rng.random() < 0.5:
+        settings |= changing(
+            pools, msgspec.structs.replace(scenario, **random_changes(rng, pools, trace)), seed
+        )
 
     def setup(**changes):
         return Setup(
-            pools, make_rules(scenario, History() if learns else Foreseen(lengths)), **settings | changes
+            rules=make_rules(scenario, History() if learns else Foreseen(lengths)), **settings | changes
         )
 
     return trace, setup
+
+
+def random_changes(rng, pools, trace):
+    span_s, replicas = trace.arrival_s[-1] + 3, sum(pool.target.replicas for pool in pools)
+    autoscaling = Autoscaling(
+        policy=rng.choice(["load", "load", "slo", "timetable"]),
+        min_replicas=rng.choice([0, 0, 1]),
+        max_replicas=rng.choice([None, 4]),
+        target_in_flight=rng.uniform(1, 9),
+        cold_start_s=rng.choice([0, rng.uniform(0, 3)]),
+        interval_s=rng.uniform(0.2, 2),
+        cooldown_s=rng.choice([0, 2]),
+        timetable=tuple(
+            Step(at_s, rng.randrange(4)) for at_s in sorted(rng.uniform(0, span_s) for _ in range(4))
+        ),
+    )
+    times_s = [rng.uniform(1, span_s), rng.uniform(1, span_s), max(1, float(rng.choice(trace.arrival_s)))]
+    faults = Faults(
+        losses=tuple(
+            Loss(rng.choice(times_s), rng.randrange(replicas), rng.choice([0, 0, rng.random()]))
+            for _ in range(rng.randrange(6))
+        ),
+        mean_life_s=rng.choice([None, 2, 10]),
+        spot_life_s=rng.choice([None, 5]),
+        notice_s=rng.choice([0, rng.uniform(0, 2)]),
+        on_demand_replicas=rng.randrange(2),
+        retries=rng.choice([0, 1, 5]),
+        retry_after_s=rng.choice([0, rng.random()]),
+        replace=rng.random() < 0.7,
+        replace_s=rng.choice([0, rng.uniform(0, 4)]),
+        spares=rng.choice([0, 0, 1]),
+    )
+    if autoscaling.policy == "timetable":  # Or a loss could name a replica that the pool never has.
+        faults = msgspec.structs.replace(faults, losses=faults.losses and (Loss(times_s[0]),))
+    return rng.choice(
+        [{"autoscaling": autoscaling}, {"faults": faults}, {"autoscaling": autoscaling, "faults": faults}]
+    )
 
 
 def random_trace(rng, models):

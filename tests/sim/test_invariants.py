@@ -9,9 +9,10 @@ import queuecast
 from queuecast.scenario.pools import build_pools
 from queuecast.scenario.scenario import Scenario
 from queuecast.sim import cluster
+from queuecast.sim.fleet.cluster import ChangingCluster
 from queuecast.sim.pools import PrefillReplica
 from queuecast.sim.replica import Replica
-from queuecast.traces.log import OK, REJECTED
+from queuecast.traces.log import FAILED, OK, REJECTED
 from tests.sim.factories import random_scenario
 
 any_scenario = given(st.integers(0, 2**32))
@@ -40,16 +41,18 @@ def watch_steps(patch, check):
 @any_scenario
 def test_each_request_ends_exactly_once(seed):
     trace, setup = random_scenario(seed)
-    run = cluster._Cluster(trace, setup())
+    run = (ChangingCluster if setup().changes else cluster.Cluster)(trace, setup())
     outcome = run.run()  # The ledger refuses a request that ends twice, or never.
     log, done = outcome.log, outcome.log.status == OK
-    assert (log.status[~done] == REJECTED).all()
-    assert sum(outcome.rejections.values()) == (~done).sum()
+    failed = outcome.faults.failed if outcome.faults else 0
+    assert (log.status == FAILED).sum() == failed
+    assert (log.status == REJECTED).sum() == sum(outcome.rejections.values()) == (~done).sum() - failed
     too_long = trace.input_tokens + trace.output_tokens > max(
         pool.engine.most_tokens for pool in setup().pools
     )
     assert not done[too_long].any()
     assert not any(run._dispatcher.in_flight)
+    assert not run._entry_of
     assert all(server.replica.cache.free == server.replica.cache.usable for server in run._servers)
     assert (log.queue_s[done] < log.ttft_s[done]).all()
     assert (log.ttft_s[done] <= log.e2e_s[done] + 1e-9).all()
@@ -62,6 +65,9 @@ def test_every_token_after_the_first_has_one_gap_and_the_gaps_add_up(seed):
     outcome = cluster.run_cluster(trace, setup())
     log, (gaps_s, counts) = outcome.log, outcome.gaps.histogram()
     done = log.status == OK
+    if outcome.faults and (outcome.faults.retried or outcome.faults.failed):  # Lost tokens had gaps too.
+        assert counts.sum() >= (log.output_tokens[done] - 1).sum()
+        return
     assert counts.sum() == (log.output_tokens[done] - 1).sum()
     assert (gaps_s * counts).sum() == approx((log.e2e_s - log.ttft_s)[done].sum(), abs=1e-6)
 

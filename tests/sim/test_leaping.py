@@ -11,7 +11,7 @@ from tests.sim.factories import make_setup, make_trace, random_scenario
 
 @pytest.mark.parametrize("first_seed", range(0, 400, 50))
 def test_leaping_equals_stepping(first_seed):
-    preempted = hit = 0
+    preempted = hit = lost = stopped = 0
     for seed in range(first_seed, first_seed + 50):
         trace, setup = random_scenario(seed)
         leapt, stepped = (run_cluster(trace, setup(leaps=leaps)) for leaps in (True, False))
@@ -21,9 +21,16 @@ def test_leaping_equals_stepping(first_seed):
         assert (leapt.preemptions, leapt.peak_kv_usages) == (stepped.preemptions, stepped.peak_kv_usages)
         assert leapt.timeline == stepped.timeline, seed
         assert leapt.gaps.longest_s() == approx(stepped.gaps.longest_s())
+        assert (leapt.autoscaling, leapt.faults) == (stepped.autoscaling, stepped.faults)
+        assert leapt.gaps.histogram()[1].sum() == stepped.gaps.histogram()[1].sum()
+        if leapt.rental:
+            assert leapt.rental.cost == approx(stepped.rental.cost)
+        lost += bool(leapt.faults and leapt.faults.retried)
+        stopped += bool(leapt.autoscaling and leapt.autoscaling.stops)
         preempted += leapt.preemptions > 0
         hit += leapt.log.cached_tokens.any()
     assert min(preempted, hit) >= 5, "the scenarios no longer reach KV pressure and prefix hits"
+    assert min(lost, stopped) >= 2, "the scenarios no longer lose requests and scale down"
 
 
 def test_a_long_answer_takes_one_leap(monkeypatch):

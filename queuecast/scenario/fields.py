@@ -1,0 +1,21 @@
+"""Bounds and help for the fields of a scenario and of its tables."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+MAX_REPLICAS = 10_000
+MAX_STEPS = 10_000
+"""Rows of a timetable, or of a list of losses."""
+MAX_WAIT_S = 86_400
+
+Time = Annotated[float, Meta(ge=0, le=1e9)]
+"""Seconds from the first arrival."""
+
+
+def help_text(text: str) -> Meta:
+    return Meta(description=text)
+
+
+def within(least: float, most: float, text: str) -> Meta:
+    return Meta(ge=least, le=most, description=text)

@@ -1,0 +1,30 @@
+"""The figures of the what-ifs. Each is in a summary only when its table is in the scenario."""
+
+from msgspec import Struct
+
+
+class Rental(Struct, frozen=True, kw_only=True):
+    """What a fleet that changes held, over `duration_s`."""
+
+    mean_replicas: float
+    most_replicas: int
+    gpu_hours: float
+    starting_gpu_hours: float
+    """Of those, the ones spent on replicas that did not serve yet."""
+    cost: float | None
+    cost_per_hour: float | None
+    no_replica_s: float
+    """How long some pool had no replica that took requests, up to the end of the run."""
+
+
+class Scalings(Struct, frozen=True, kw_only=True):
+    starts: int
+    stops: int
+
+
+class Losses(Struct, frozen=True, kw_only=True):
+    deaths: int
+    reclaims: int
+    retried: int
+    """Requests that were sent again, once or more."""
+    failed: int

@@ -1,0 +1,66 @@
+import re
+
+import pytest
+
+import queuecast
+from queuecast.files.errors import InputError
+from queuecast.scenario.load import load_scenario
+from queuecast.scenario.what_ifs import unenforceable
+
+
+def test_a_dotted_key_changes_one_field_of_a_table(tmp_path):
+    path = tmp_path / "fleet.toml"
+    path.write_text("[faults]\nretries = 7\nlosses = [{ at_s = 5 }]\n")
+    scenario = load_scenario(path, {"faults.spares": 1, "autoscaling.max_replicas": 4})
+    faults = scenario.faults
+    assert (faults.retries, faults.spares, faults.losses[0].at_s) == (7, 1, 5)
+    assert scenario.autoscaling.max_replicas == 4
+    assert load_scenario(path, {"faults.spares": 1, "faults": {"retries": 3}}).faults.losses == ()
+    assert load_scenario(path, {"faults": None}).faults is None
+
+
+def rows(*times_s, replicas=1):
+    return [{"at_s": at_s, "replicas": replicas} for at_s in times_s]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"fault.spares": 1}, "Did you mean faults?"),
+        ({"faults.spare": 1}, "spares"),
+        ({"faults.mean_life_s": float("nan")}, "faults.mean_life_s"),
+        ({"faults": 3, "faults.spares": 1}, "faults"),
+        ({"autoscaling.policy": "cpu"}, "autoscaling.policy"),
+        ({"autoscaling": {"min_replicas": 3, "max_replicas": 2}}, "autoscaling.min_replicas is 3, over"),
+        ({"autoscaling.min_replicas": 3}, "unless autoscaling.max_replicas is set"),
+        ({"autoscaling.policy": "slo"}, "needs slo_ttft_ms"),
+        (
+            {"autoscaling.policy": "slo", "slo_ttft_ms": 9, "prefill_replicas": 1, "decode_replicas": 1},
+            "a prefill or a decode pool",
+        ),
+        ({"autoscaling.policy": "timetable"}, "autoscaling.timetable is empty"),
+        ({"autoscaling.timetable": rows(5, 5)}, "autoscaling.timetable[1].at_s"),
+        ({"autoscaling.timetable": rows(5, replicas=[1, 2])}, "autoscaling.timetable[0].replicas"),
+        ({"autoscaling.max_replicas": 10_000, "faults.spares": 1}, "the limit is 10,000"),
+        ({"replicas": 2, "faults.losses": [{"at_s": 1, "replica": 2}]}, "faults.losses[0].replica is 2"),
+        ({"faults.losses": [{"at_s": 1, "notice_s": 2}]}, "faults.losses[0].notice_s"),
+        ({"faults.unpaid_s": 301}, "faults.unpaid_s"),
+        ({"faults": {"spot_price": 1, "spot_discount": 0.5}}, "keep one"),
+        ({"faults.spot_price": 1, "fleet": [{"gpu": "L4"}, {"gpu": "H100"}]}, "Use faults.spot_discount"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(settings, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        queuecast.simulate(**settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "refused"),
+    [
+        ({"autoscaling": {}}, True),
+        ({"autoscaling.policy": "fixed"}, False),
+        ({"faults.mean_life_s": 9}, False),
+    ],
+)
+def test_a_sidecar_cannot_scale_but_can_ignore_faults(settings, refused):
+    assert any("[autoscaling]" in each for each in unenforceable(load_scenario(None, settings))) == refused
