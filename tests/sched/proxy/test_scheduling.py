@@ -6,7 +6,7 @@ import pytest
 import queuecast
 from queuecast.files.errors import InputError
 from queuecast.policies.prediction.history import History
-from queuecast.sim.cluster import _Cluster
+from queuecast.sim.cluster import Cluster
 from tests.sched.proxy.harness import DONE, REASON, TENANT, chat, sidecar, token, until, usage
 
 CLASS = "x-llm-d-inference-objective"
@@ -27,9 +27,9 @@ async def test_given_the_same_arrivals_and_completions_it_dispatches_as_the_simu
     policy, router, monkeypatch
 ):
     settings = {"policy": policy, "router": router, "max_in_flight": 2, "predictor": "history", **TERMS}
-    simulated, send = [], _Cluster._send
+    simulated, send = [], Cluster._send
     monkeypatch.setattr(
-        _Cluster,
+        Cluster,
         "_send",
         lambda self, job, to, now_s: (simulated.append((job.id, to)), send(self, job, to, now_s)),
     )
