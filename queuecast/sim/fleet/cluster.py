@@ -214,4 +214,7 @@ class ChangingCluster(Cluster):
 
 
 def _again(job: Job) -> Job:
-    return _Again(*(getattr(job, field.name) for field in fields(Job)))
+    copy = _Again(job.id, job.arrival_s, job.input_tokens)
+    for field in fields(Job):
+        setattr(copy, field.name, getattr(job, field.name))
+    return copy
