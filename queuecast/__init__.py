@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from queuecast.calibrate.api import calibrate, validate
     from queuecast.files.errors import InputError
+    from queuecast.plan.api import capacity, plan
+    from queuecast.plan.limit import Capacity
+    from queuecast.plan.result import Plan
     from queuecast.policies.job import Job
     from queuecast.sched.bench.api import bench
     from queuecast.sim.api import compare, simulate
@@ -16,12 +19,16 @@ if TYPE_CHECKING:
     from queuecast.traces.api import trace_from_metrics, trace_info
 
 __all__ = [
+    "Capacity",
     "InputError",
     "Job",
+    "Plan",
     "Result",
     "bench",
     "calibrate",
+    "capacity",
     "compare",
+    "plan",
     "simulate",
     "trace_from_metrics",
     "trace_info",
@@ -29,12 +36,16 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Capacity": "plan.limit",
     "InputError": "files.errors",
     "Job": "policies.job",
+    "Plan": "plan.result",
     "Result": "sim.result",
     "bench": "sched.bench.api",
     "calibrate": "calibrate.api",
+    "capacity": "plan.api",
     "compare": "sim.api",
+    "plan": "plan.api",
     "simulate": "sim.api",
     "trace_from_metrics": "traces.api",
     "trace_info": "traces.api",

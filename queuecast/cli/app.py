@@ -7,6 +7,8 @@ from queuecast.files.errors import InputError
 _COMMANDS = {
     "simulate": ("flags_help:simulate", "Simulate one deployment on some traffic."),
     "compare": ("flags_help:compare", "Simulate several policies or fleets, side by side."),
+    "plan": ("plan_help:plan", "Find the cheapest fleet that meets an SLO, checked by simulation."),
+    "capacity": ("plan_help:capacity", "Find the highest rate that a fleet takes within an SLO."),
     "bench": ("bench:bench", "Measure a real server, with a trace or a calibration sweep."),
     "calibrate": ("calibrate:calibrate", "Fit a profile to measured runs, and report its error."),
     "validate": ("validate:validate", "Replay measured runs, and print predicted beside measured."),
@@ -14,7 +16,7 @@ _COMMANDS = {
     "predictor": ("predictor:app", "Train the predictor of answer lengths, or try it on prompts."),
     "trace": ("trace:app", "Describe a trace, or make one from vLLM's metrics."),
 }
-_READ_OWN_FLAGS = ("simulate", "compare")
+_READ_OWN_FLAGS = ("simulate", "compare", "plan", "capacity")
 
 
 def run(argv: list[str]) -> None:

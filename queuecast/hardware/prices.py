@@ -39,6 +39,8 @@ _USD_PER_GPU_HOUR = {
     "RTXPRO6000": 1.80,
     "A6000": 0.50,
 }
+_PRICE_COLUMNS = ("per_hour", "price_per_hour", "cost_per_hour", "price", "cost")
+_PRICES_LIMIT_BYTES = 1 << 16
 _DATE = datetime.date(2025, 9, 1)
 _SOURCE = "indicative on-demand list price in US dollars, not checked against a live source"
 
@@ -51,3 +53,22 @@ def find_price(gpu_name: str, own: Mapping[str, float | Price]) -> Price | None:
         if gpu_key(name) == gpu_key(gpu_name):
             return price if isinstance(price, Price) else Price(price)
     return None
+
+
+def read_prices(path: str) -> dict[str, Price]:
+    """From a table with the columns `gpu` and `per_hour`, and `gpus_per_node` where the price is a node's."""
+    from queuecast.files.documents import convert
+    from queuecast.files.errors import InputError
+    from queuecast.files.table import read_table
+
+    table = read_table(path, expect=("gpu", *_PRICE_COLUMNS), limit_bytes=_PRICES_LIMIT_BYTES)
+    names = table.column("gpu")
+    amounts = (table.find(*_PRICE_COLUMNS) or table.column("per_hour")).numbers(least=0).tolist()
+    nodes = table.find("gpus_per_node")
+    sizes = nodes.whole_numbers(least=1, blank=1).tolist() if nodes else [1] * table.rows
+    prices: dict[str, Price] = {}
+    for row, (name, amount, size) in enumerate(zip(names.texts(), amounts, sizes, strict=True)):
+        if gpu_key(name) in map(gpu_key, prices):
+            raise InputError(f"{names.where(row)}: {name} has a price already. Keep one.")
+        prices[name] = convert({"per_hour": amount, "gpus_per_node": size}, Price, names.where(row))
+    return prices

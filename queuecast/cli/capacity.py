@@ -1,0 +1,75 @@
+"""`queuecast capacity`."""
+
+from typing import TYPE_CHECKING, Any
+
+from queuecast.cli.flags import RUNNER_FLAGS, Flag, read_line
+from queuecast.cli.output import (
+    figure,
+    percent,
+    print_json,
+    print_notes,
+    print_table,
+    print_text,
+    progress_bar,
+)
+
+if TYPE_CHECKING:
+    from queuecast.plan.limit import Capacity
+
+ATTAINMENT = Flag(frozenset([float]), "The share of requests that must meet the SLO. [default: 0.99]")
+FLAGS = {"attainment": ATTAINMENT, **RUNNER_FLAGS}
+
+
+def run(words: list[str]) -> None:
+    from queuecast.plan.api import capacity
+
+    line = read_line(words, sweeps=False, own=FLAGS)
+    options: dict[str, Any] = line.options | line.settings
+    with progress_bar("Searching") as progress:
+        found = capacity(line.scenario, progress=progress, **options)
+    if line.json:
+        print_json(found.to_dict())
+    else:
+        _print(found)
+
+
+def _print(found: "Capacity") -> None:
+    print_text(found.answer)
+    print()
+    rates = {
+        "Highest within the SLO": found.max_rate_rps,
+        "Knee of latency": found.knee_rps,
+        "Stable, simulated": found.simulated_stable_rate_rps,
+        "Stable, from theory": found.stable_rate_rps,
+        "  bound of KV memory": found.memory_rate_rps,
+        "  bound of compute": found.compute_rate_rps,
+    }
+    print_table(["", "requests/s"], ([label, figure(rate)] for label, rate in rates.items()))
+    print_table(
+        [
+            "Requests/s",
+            "within SLO",
+            "first token\np99 ms",
+            "per token\np99 ms",
+            "end to end\nmean s",
+            "peak KV",
+            "",
+        ],
+        (
+            [
+                figure(point.rate_rps),
+                percent(point.slo_attainment),
+                figure(point.ttft_ms.p99),
+                figure(point.tpot_ms.p99),
+                figure(point.e2e_s.mean),
+                percent(point.peak_kv_usage),
+                "queue grows"
+                if point.queue_grows
+                else "highest"
+                if point.rate_rps == found.max_rate_rps
+                else "",
+            ]
+            for point in found.curve
+        ),
+    )
+    print_notes([*found.notes, f"Basis: {found.basis}. {found.trust}"])

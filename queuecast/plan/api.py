@@ -1,0 +1,114 @@
+"""`plan` and `capacity`, as Python calls them."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike, fspath
+
+from msgspec import structs
+
+from queuecast.files.errors import InputError
+from queuecast.hardware.gpus import gpu_key
+from queuecast.hardware.prices import read_prices
+from queuecast.hardware.vllm_args import parse_vllm_args
+from queuecast.plan import checked, limit
+from queuecast.plan.lab import Lab
+from queuecast.plan.limit import Capacity
+from queuecast.plan.result import Plan
+from queuecast.plan.table import plan_from_table, read_rates
+from queuecast.plan.terms import USUAL_ATTAINMENT, read_terms, without_fleet
+from queuecast.scenario.load import Source, load_scenario
+from queuecast.scenario.scenario import Scenario
+from queuecast.sim.sweeps import Progress, Runner
+
+File = str | PathLike[str]
+_CHOSEN = ("replicas", "prefill_replicas", "decode_replicas")
+
+
+def plan(
+    scenario: Source = None,
+    /,
+    *,
+    gpus: Sequence[str] | str | Mapping[str, object] | None = None,
+    attainment: float = USUAL_ATTAINMENT,
+    tps: Sequence[int] | None = None,
+    prices: Mapping[str, object] | File | None = None,
+    available: Mapping[str, int] | None = None,
+    budget: float | None = None,
+    spares: int = 0,
+    pools: bool = False,
+    table: File | None = None,
+    time_limit_s: float | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    progress: Progress | None = None,
+    **settings: object,
+) -> Plan:
+    """The cheapest fleet that serves the share `attainment` of a scenario's requests within its SLO.
+
+    It chooses among `gpus` (by default the scenario's, or else all with a price) and the parallel degrees `tps`.
+    `prices` are dollars for a GPU-hour by name, or a file of them; `available` is the most GPUs of a type; `budget`
+    is in dollars an hour. `pools` also tries prefill and decode pools. `table` is a file of measured rates in
+    Mélange's format. Other keywords are as for `simulate`. Raises InputError, with the reason and the nearest SLO,
+    if no fleet will do.
+    """
+    if isinstance(gpus, Mapping):  # A scenario's own datasheets go by the same name.
+        settings["gpus"], gpus = gpus, list(gpus)
+    terms = read_terms(
+        {
+            "attainment": attainment,
+            "gpus": [name.strip() for name in gpus.split(",")] if isinstance(gpus, str) else gpus,
+            "tps": tps,
+            "available": available,
+            "budget": budget,
+            "spares": spares,
+            "pools": pools,
+            "table": fspath(table) if isinstance(table, PathLike) else table,
+            "time_limit_s": time_limit_s,
+        }
+    )
+    for name in _CHOSEN:
+        if settings.get(name) is not None:
+            raise InputError(
+                f"{name} is for the plan to choose. To try a fleet of your own, use simulate or capacity."
+            )
+    loaded = load_scenario(scenario, settings, sidecar="max_in_flight" not in settings)
+    given = _with_prices(without_fleet(loaded), prices)
+    rates = None if terms.table is None else read_rates(terms.table)
+    if rates and not (given.trace or given.synthetic):
+        return plan_from_table(rates, given, terms)
+    with Runner(jobs, ray) as runner:
+        found = checked.checked_plan(given, terms, rates, Lab(runner, progress, checked.STEPS))
+    if flags := parse_vllm_args(loaded.vllm_args).unmodelled:
+        note = f"These flags of vLLM are not modelled, and are left out of the plan: {', '.join(flags)}."
+        return structs.replace(found, notes=(note, *found.notes))
+    return found
+
+
+def capacity(
+    scenario: Source = None,
+    /,
+    *,
+    attainment: float = USUAL_ATTAINMENT,
+    jobs: int | None = None,
+    ray: str | None = None,
+    progress: Progress | None = None,
+    **settings: object,
+) -> Capacity:
+    """The highest rate at which a scenario's fleet serves the share `attainment` of its requests within the SLO,
+    beside the stable rate from theory. Other keywords are as for `simulate`.
+    """
+    wanted = read_terms({"attainment": attainment}).attainment
+    loaded = load_scenario(scenario, settings)
+    with Runner(jobs, ray) as runner:
+        return limit.find_capacity(loaded, wanted, Lab(runner, progress, limit.STEPS))
+
+
+def _with_prices(scenario: Scenario, prices: Mapping[str, object] | File | None) -> Scenario:
+    """They are laid over the scenario's own, GPU by GPU."""
+    if prices is None:
+        return scenario
+    given = read_prices(fspath(prices)) if isinstance(prices, str | PathLike) else prices
+    own = load_scenario(None, {"prices": given}).prices
+    named = set(map(gpu_key, own))
+    kept = {name: price for name, price in scenario.prices.items() if gpu_key(name) not in named}
+    price = None if gpu_key(scenario.gpu or "") in named else scenario.price
+    return structs.replace(scenario, prices=kept | own, price=price)

@@ -1,0 +1,135 @@
+"""One replica as a fluid: its stable rate from KV memory and from compute. docs/planning.md derives it.
+
+All is in terms of the pace: the steps that pass for each request served. A request needs some token-steps of
+memory, some places in a batch and some of the token budget, and a step has only so much of each. The scarcest
+sets the least pace, the pace sets what a step holds and so its time, and the rate is one over their product.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import exp, inf
+
+import numpy as np
+
+from queuecast.hardware.deployment import Deployment
+from queuecast.scenario.scenario import Role
+from queuecast.traces.trace import Floats
+
+_KNOTS = 40
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sizes:
+    """Requests, in tokens."""
+
+    inputs: Floats
+    outputs: Floats
+    cached: Floats
+    """Of the input, what need not be computed."""
+    shared: Floats
+    """Of the input, what another running request holds already."""
+
+    def take(self, rows: np.ndarray) -> "Sizes":
+        return Sizes(self.inputs[rows], self.outputs[rows], self.cached[rows], self.shared[rows])
+
+
+class Fluid:
+    def __init__(
+        self, deployment: Deployment, sizes: Sizes, role: Role = "colocated", most_running: float = inf
+    ) -> None:
+        engine, timing = deployment.engine, deployment.timing
+        self._timing, self._budget = timing, engine.max_batched_tokens
+        inputs, outputs = sizes.inputs, np.zeros_like(sizes.outputs) if role == "prefill" else sizes.outputs
+        cached = inputs - 1 if role == "decode" else sizes.cached
+        decodes = np.maximum(outputs - 1 + engine.async_scheduling, 0)
+        context = inputs + outputs / 2
+        chunks = (inputs - cached) / self._budget
+
+        self._decodes, self._prefill = float(decodes.mean()), float((inputs - cached).mean())
+        self._last_chunk_room = float((np.ceil(chunks) - chunks).mean())
+        in_window = np.minimum(context, engine.window_tokens)
+        attention_s = decodes * (timing.context_s * context + timing.window_s * in_window)
+        attention_s += _between(self._attention_s, cached, inputs)
+        self._attention = float(attention_s.mean())
+
+        def pages(tokens: Floats) -> Floats:
+            blocks = tokens / engine.block_size + 0.5
+            windowed = np.minimum(blocks, engine.window_tokens / engine.block_size + 1)
+            return np.asarray(engine.full_groups * blocks + engine.window_groups * windowed)
+
+        prompt, steps = pages(inputs - sizes.shared), decodes + np.ceil(chunks)
+        held = decodes * pages(context - sizes.shared) + np.ceil(chunks) * prompt
+        usable = (engine.kv_blocks - 1) * (1 - engine.watermark)
+        # The request at the head of the queue waits for room for its whole prompt, and long ones wait longest.
+        unused = min(float((prompt**2).mean() / prompt.mean()) / 2, usable / 3)
+        self.memory_pace = float(held.mean()) / (usable - unused)
+        self.steps, self.tokens = float(steps.mean()), self._decodes + self._prefill
+        """That a request takes part in, and that are computed for it."""
+        self.compute_pace = max(self.tokens / self._budget, self.steps / min(engine.max_seqs, most_running))
+        self.pace = max(self.memory_pace, self.compute_pace)
+        self.running = self.steps / self.pace
+        """Requests in the batch at the stable rate."""
+
+    @property
+    def stable_rate_rps(self) -> float:
+        return self.rate_rps(self.pace)
+
+    @property
+    def compute_rate_rps(self) -> float:
+        """With endless memory."""
+        return self.rate_rps(self.compute_pace)
+
+    @property
+    def memory_rate_rps(self) -> float:
+        """With a full cache, and steps as long as they are at the stable rate."""
+        return 1 / (self.memory_pace * self.step_s(self.pace))
+
+    def rate_rps(self, pace: float) -> float:
+        return 1 / (pace * self.step_s(pace))
+
+    def pace_for(self, step_s: float) -> float:
+        """The least at which steps take no longer than that, or else that of one request at a time."""
+        pace = self.pace
+        while pace < self.steps and self.step_s(pace) > step_s:
+            pace *= 1.08
+        return pace
+
+    def step_s(self, pace: float) -> float:
+        """The mean. Prompts come in lumps, so some steps hold chunks of them and the others only decode."""
+        decodes, tokens = self._decodes / pace, self._prefill / pace
+        filled = min(1.0, tokens / max(self._budget - decodes, 1))
+        mixed = 1 - (1 - filled) * exp(-self._last_chunk_room / pace / max(1 - filled, 1e-9))
+        whole = max(1, round(decodes)) if self._decodes else 0
+        chunks = max(1, round(1 / pace / mixed))
+        mixed_s = self._timing.batch_s(whole, chunks, max(chunks, round(tokens / mixed)))
+        plain_s = self._timing.batch_s(whole, 0, 0) if whole else 0.0
+        return mixed * mixed_s + (1 - mixed) * plain_s + self._attention / pace
+
+    def _attention_s(self, tokens: int) -> float:
+        """Each chunk after the first reads the KV of those before it."""
+        rereads = (tokens - 1) // self._budget
+        return self._timing.chunk_s(0, tokens) + rereads * self._timing.chunk_s(tokens // 2, 0)
+
+
+def alone_s(deployment: Deployment, sizes: Sizes) -> tuple[Floats, Floats]:
+    """Each request's time to first token, and time per token, on a replica that serves nothing else."""
+    timing, engine = deployment.timing, deployment.engine
+
+    def batches_s(tokens: int) -> float:
+        full, rest = divmod(tokens, engine.max_batched_tokens)
+        last_s = timing.batch_s(0, 1, rest) if rest else 0.0
+        return full * timing.batch_s(0, 1, engine.max_batched_tokens) + last_s
+
+    ttft_s = timing.front_s + timing.front_token_s * sizes.inputs
+    ttft_s += _between(batches_s, np.zeros(1), sizes.inputs - sizes.cached)
+    ttft_s += _between(lambda tokens: timing.chunk_s(0, tokens), sizes.cached, sizes.inputs)
+    context = sizes.inputs + sizes.outputs / 2
+    tpot_s = timing.context_s * context + timing.window_s * np.minimum(context, engine.window_tokens)
+    return ttft_s, np.where(sizes.outputs > 1, timing.batch_s(1, 0, 0) + tpot_s, 0.0)
+
+
+def _between(time_s: Callable[[int], float], start: Floats, end: Floats) -> Floats:
+    """The rise of a function of tokens from each start to each end, read off a few knots."""
+    knots = sorted({round(knot) for knot in np.geomspace(1, end.max(), _KNOTS).tolist()})
+    curve = [0, *knots], [0.0, *map(time_s, knots)]
+    return np.asarray(np.interp(end, *curve) - np.interp(start, *curve))

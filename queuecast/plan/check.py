@@ -1,0 +1,123 @@
+"""The check: a fleet on the user's own traffic. Grow it if it misses, and shrink it while it holds."""
+
+from collections.abc import Callable
+from math import ceil
+
+from msgspec import structs
+
+from queuecast.plan.fleet import Fleet, Market, entries, is_whole, size, with_replicas
+from queuecast.plan.lab import Search, ask
+from queuecast.plan.traffic import Traffic, busiest
+from queuecast.plan.trial import Trial, Verdict
+from queuecast.scenario.policies import needs_lengths
+from queuecast.scenario.scenario import Scenario
+
+_LEAST_STRETCH = 2000
+_STRETCHES = 7
+_CHANCE = 1.2
+"""A stretch on its own is routed otherwise than within its trace, and so may miss a little more."""
+
+
+class Check:
+    def __init__(
+        self, scenario: Scenario, traffic: Traffic, attainment: float, market: Market, speedup: float = 1.0
+    ) -> None:
+        self.scenario, self.traffic, self.attainment, self.market = scenario, traffic, attainment, market
+        self._speedup = speedup
+        requests = max(_LEAST_STRETCH, len(traffic.first) // _STRETCHES)
+        self._stretch = (
+            Traffic.of(busiest(traffic.first, requests)) if len(traffic.first) > 2 * requests else None
+        )
+        self.verdicts: dict[Fleet, Verdict] = {}
+        """Of every fleet that was run on all the traffic."""
+
+    def scenario_with(self, fleet: Fleet) -> Scenario:
+        """No sidecar stands before prefill and decode pools, and no predictor is named where none is read."""
+        scenario = structs.replace(self.scenario, fleet=entries(fleet))
+        held_back = scenario.max_queued is not None or scenario.queue_timeout_s or scenario.shed
+        terms = scenario.tenants or scenario.classes
+        if fleet[0].role != "colocated" and scenario.max_in_flight == "auto" and not (held_back or terms):
+            scenario = structs.replace(scenario, max_in_flight=None)
+        return scenario if needs_lengths(scenario) else structs.replace(scenario, predictor=None)
+
+    def verdict(self, fleet: Fleet) -> Search[Verdict]:
+        self.verdicts[fleet] = yield from ask(Trial(self.scenario_with(fleet), self.traffic, self._speedup))
+        return self.verdicts[fleet]
+
+    def allowance(self, requests: int) -> int:
+        """Requests to spend on a search. A trace too short to have a stretch is cheap to plan, and gets more."""
+        return max(requests, 12 * len(self._stretch)) if self._stretch else 3 * requests
+
+    def score(self, fleet: Fleet) -> Search[float]:
+        """The attainment in the busiest stretch."""
+        if self._stretch is None:
+            return (yield from self.verdict(fleet)).attainment
+        return (yield from ask(Trial(self.scenario_with(fleet), self._stretch, self._speedup))).attainment
+
+    def might_hold(self, fleet: Fleet) -> Search[bool]:
+        """False for a fleet that misses more in the busiest stretch alone than it may in all."""
+        if self._stretch is None or fleet in self.verdicts:
+            return (yield from self.verdict(fleet)).holds(self.attainment)
+        missed = (1 - (yield from self.score(fleet))) * len(self._stretch)
+        return missed <= _CHANCE * (1 - self.attainment) * len(self.traffic.first) + 1
+
+    def holds(self, fleet: Fleet) -> Search[bool]:
+        return (yield from self.might_hold(fleet)) and (yield from self.verdict(fleet)).holds(self.attainment)
+
+    def held(self) -> list[Fleet]:
+        """The best first."""
+        fleets = [fleet for fleet, verdict in self.verdicts.items() if verdict.holds(self.attainment)]
+        return sorted(fleets, key=lambda fleet: (self.market.rank(fleet), size(fleet)))
+
+    def fit(self, fleet: Fleet, most: int, least: int | None = None) -> Search[Fleet | None]:
+        """The smallest fleet in the same proportions that holds, with no more replicas than `most`."""
+        scaled = self.market.scaled
+        least, most = least or len(fleet), size(scaled(fleet, most))
+        if least > most or not self.market.allows(scaled(fleet, least)):
+            return None
+        start = min(max(size(fleet), least), most)
+        screened = yield from _least(lambda n: self.might_hold(scaled(fleet, n)), start, least, most)
+        if screened is None:
+            return None
+        found = yield from _least(lambda n: self.holds(scaled(fleet, n)), screened, screened, most)
+        return None if found is None else scaled(fleet, found)
+
+    def shrink(self, fleet: Fleet, *, proved: bool = False) -> Search[Fleet]:
+        """Until it breaks without any one of its replicas. `proved`: on all the traffic, and not on a stretch."""
+        while True:
+            for place in sorted(range(len(fleet)), key=lambda i: -fleet[i].candidate.share_per_hour):
+                smaller = yield from self._fewest(fleet, place, proved)
+                if smaller != fleet:
+                    fleet = smaller
+                    break
+            else:
+                return fleet
+
+    def _fewest(self, fleet: Fleet, place: int, proved: bool) -> Search[Fleet]:
+        def holds(replicas: int) -> Search[bool]:
+            if not is_whole(smaller := with_replicas(fleet, place, replicas)):
+                return False
+            if proved:
+                yield from self.verdict(smaller)
+            return (yield from self.holds(smaller))
+
+        fewer = fleet[place].replicas - 1
+        found = yield from _least(holds, fewer, 0, fewer)
+        return fleet if found is None else with_replicas(fleet, place, found)
+
+
+def _least(test: Callable[[int], Search[bool]], start: int, least: int, most: int) -> Search[int | None]:
+    """The least count that passes: by doubling strides from `start`, and then by halves."""
+    stride, low, high = ceil((start + 1) / 25), least - 1, most + 1
+    count = start
+    while high - low > 1:
+        if (yield from test(count)):
+            high = count
+        else:
+            low = count
+        if least <= low and high <= most:
+            count = (low + high) // 2
+        else:
+            count = max(high - stride, least) if high <= most else min(low + stride, most)
+            stride *= 2
+    return high if high <= most else None

@@ -1,0 +1,144 @@
+"""A plan from start to end: the candidates, the search, and what stands beside its answer."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from queuecast.files.errors import InputError
+from queuecast.hardware.serve_line import needs_other_checkpoint
+from queuecast.plan import margins, options, search
+from queuecast.plan.candidates import candidates, gpu_names, offered_prices
+from queuecast.plan.check import Check
+from queuecast.plan.demand import demand_of
+from queuecast.plan.fleet import Fleet, Market
+from queuecast.plan.lab import Lab
+from queuecast.plan.options import described
+from queuecast.plan.result import Option, Plan, ilp_of
+from queuecast.plan.table import Table, on_gap
+from queuecast.plan.terms import Terms
+from queuecast.plan.traffic import traffic_of
+from queuecast.plan.unreachable import why_over_budget, why_unreachable
+from queuecast.plan.words import dollars, has_slo, share, slo_in_words
+from queuecast.scenario.policies import make_queue, make_router
+from queuecast.scenario.pools import build_pools, cost_per_hour
+from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.write import as_toml
+from queuecast.sim.predictors import PREDICTORS
+from queuecast.traces.trace import Trace
+
+STEPS = search.STEPS + 5
+_FORESIGHT = ("oracle", "noisy", "logged")
+_SAID_OTHERWISE = ("No queue formed", "would need --max-model-len")
+
+
+def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -> Plan:
+    make_queue(given)
+    make_router(given)
+    if table:
+        given = structs.replace(given, prices=dict(table.prices(given)))
+        terms = structs.replace(terms, gpus=terms.gpus or tuple(table.gpu_info), tps=(given.tp or 1,))
+    prices = offered_prices(given, terms)
+    available = dict(zip(gpu_names(given, list(terms.available)), terms.available.values(), strict=True))
+    traffic = traffic_of(given)
+    scenario, demand = _predicting(given, traffic.first), demand_of(given, traffic.first)
+    found = candidates(scenario, terms, prices, demand)
+    check = Check(scenario, traffic, terms.attainment, Market(available, terms.spares))
+    planner = search.Planner(check, found, demand, terms, table, lab)
+    if (fleet := planner.cheapest()) is None:
+        raise InputError(lab.run(why_unreachable(check, found, demand, planner.everything())))
+    if terms.budget and check.market.rank(fleet)[0] > terms.budget:
+        raise InputError(lab.run(why_over_budget(check, fleet, terms.budget, found)))
+
+    lab.run(margins.fill_frontier(check, fleet))
+    while (best := check.held()[0]) != fleet:  # Attainment does not always rise with size.
+        fleet = lab.run(check.shrink(best, proved=True))
+    option, held = described(check, fleet), check.held()
+    runners_up, frontier = options.runners_up(check, fleet), options.frontier(check, fleet)
+    rented = check.market.with_spares(fleet)
+    verdict, deployed = lab.run(check.verdict(rented)), check.scenario_with(rented)
+    measured = margins.step_error(verdict)
+    error = measured or margins.ASSUMED_ERROR
+    headroom = options.headroom_of(
+        check, option, lab.run(margins.headroom(check, fleet, error)), error, bool(measured)
+    )
+    saving = options.policy_saving(check, lab.run(margins.under_policies(check, fleet)))
+    lasting = (fleet, None) if margins.is_steady(check, fleet) else lab.run(margins.sustained(check, fleet))
+    stable = lasting is not None and lasting[0] == fleet
+    sustained = None if stable or lasting is None else described(check, *lasting)
+    ilp = (
+        ilp_of(described(check, planner.packed), planner.packing.bound_per_hour) if planner.packing else None
+    )
+    lab.finish()
+
+    def first(fleets: Iterator[Fleet]) -> Option | None:
+        return next((described(check, each) for each in fleets), None)
+
+    answer = (
+        f"Rent {option.name} for {dollars(option.cost_per_hour)} an hour: at {demand.rate_rps:,.3g} requests a "
+        f"second, {share(verdict.attainment)} of requests are {slo_in_words(scenario)}"
+    )
+    return Plan(
+        answer=answer + ("." if stable else _only_briefly(traffic.first, sustained)),
+        name=option.name,
+        fleet=option.fleet,
+        gpus=option.gpus,
+        cost_per_hour=cost_per_hour(build_pools(deployed)) or 0.0,
+        slo_attainment=verdict.attainment,
+        attainment=terms.attainment,
+        rate_rps=demand.rate_rps,
+        stable=stable,
+        sustained=sustained,
+        ilp=ilp,
+        best_single=first(each for each in held if len(check.market.gpus(each)) == 1),
+        runners_up=runners_up,
+        frontier=frontier,
+        separate_pools=first(each for each in held if each[0].role != "colocated"),
+        headroom=headroom,
+        policy_saving=saving,
+        prices=prices,
+        scenario_toml=as_toml(deployed),
+        basis=verdict.basis,
+        trust=verdict.trust,
+        notes=(
+            *_notes(given, terms, planner, fleet),
+            *on_gap(ilp),
+            *(note for note in verdict.notes if not any(words in note for words in _SAID_OTHERWISE)),
+        ),
+    )
+
+
+def _predicting(scenario: Scenario, trace: Trace) -> Scenario:
+    """With a predictor that the proxy can run, and that does not know the answers."""
+    if scenario.predictor not in (None, *_FORESIGHT):
+        return scenario
+    name = "learned" if trace.prompt and any(trace.prompt) and "learned" in PREDICTORS else "history"
+    return structs.replace(scenario, predictor=name, predictor_error=None)
+
+
+def _only_briefly(trace: Trace, sustained: Option | None) -> str:
+    mend = (
+        f"that takes {sustained.name}, for {dollars(sustained.cost_per_hour)}"
+        if sustained
+        else "plan on more --requests"
+    )
+    return f", but only for the {trace.span_s:,.0f} s of this trace. It does not hold if the traffic goes on: {mend}."
+
+
+def _notes(given: Scenario, terms: Terms, planner: search.Planner, fleet: Fleet) -> Iterator[str]:
+    if not has_slo(given):
+        yield "There is no SLO, so this is only the cheapest fleet that keeps up. Try --slo-ttft-ms and --slo-tpot-ms."
+    if given.trace is None:
+        yield "The traffic is synthetic. Give your own with --trace."
+    if given.gpu and not terms.gpus:
+        yield f"Only the scenario's GPU, the {fleet[0].candidate.gpu}, was considered. Name others with --gpus."
+    if given.predictor in _FORESIGHT:
+        yield f"No proxy can run the {given.predictor} predictor, so {planner.check.scenario.predictor} took its place."
+    if terms.spares:
+        without = share(planner.check.verdicts[fleet].attainment)
+        yield f"Each pool has {terms.spares} to spare. With those replicas lost, {without} are within the SLO."
+    if terms.pools:
+        yield "Prefill and decode pools need a router that moves KV between them, which queuecast's proxy is not."
+    if any(needs_other_checkpoint(part.candidate.deployment) for part in fleet):
+        yield f"In the vllm serve line, name a checkpoint of the model in {fleet[0].candidate.deployment.weight_dtype}."
+    if planner.cut_short:
+        yield "The likeliest of the cheaper fleets were simulated and missed; the unlikelier ones were not tried."

@@ -1,0 +1,68 @@
+"""The traffic that a plan is for, as the analytic bounds see it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from queuecast.files.errors import InputError
+from queuecast.hardware.deployment import Deployment
+from queuecast.plan.bounds import Sizes, alone_s
+from queuecast.plan.reuse import Reuse
+from queuecast.plan.traffic import work
+from queuecast.scenario.labels import label
+from queuecast.scenario.scenario import Scenario
+from queuecast.traces.trace import Bools, Floats, Ints, Trace
+
+_MOST_ROWS = 20_000
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Demand:
+    rate_rps: float
+    trace: Trace
+    """A long one's beginning if it has prefixes, and otherwise rows from all through it."""
+    sizes: Sizes
+    """With an endless prefix cache, so that a bound from them never rules out too much."""
+    work: Floats
+    slo_ttft_s: Floats
+    slo_tpot_s: Floats
+
+    def alone(self, deployment: Deployment) -> tuple[Bools, Bools]:
+        """Which requests would meet each SLO on an idle replica. One that is too long for it meets neither."""
+        fits = self.sizes.inputs + self.sizes.outputs <= deployment.engine.most_tokens
+        ttft_s, tpot_s = alone_s(deployment, self.sizes)
+        return fits & (ttft_s <= self.slo_ttft_s), fits & (tpot_s <= self.slo_tpot_s)
+
+    def buckets(self) -> list[Ints]:
+        """Rows by size: prompts cut where half of their tokens lie below, and each part's answers likewise."""
+        parts = [np.arange(len(self.trace))]
+        for tokens in self.sizes.inputs, self.sizes.outputs:
+            parts = [half for rows in parts for half in _halves(rows, tokens[rows])]
+        return parts
+
+
+def demand_of(scenario: Scenario, whole: Trace) -> Demand:
+    if whole.rate_rps is None:
+        raise InputError(f"All of {whole.name} arrives at once, so it has no rate to plan for. Give --rate.")
+    trace = label(whole, scenario, [], scenario.seed)
+    if len(trace) > _MOST_ROWS:
+        last = len(trace) - 1 if trace.prefixes is None else _MOST_ROWS - 1
+        trace = trace.take(np.linspace(0, last, _MOST_ROWS).astype(np.int64))
+    cached = np.zeros(len(trace)) if scenario.prefix_cache is False else Reuse(trace).tokens()
+
+    def slo_s(name: str) -> Floats:
+        own = {key: getattr(terms, name) for key, terms in scenario.classes.items()}
+        usual_ms = getattr(scenario, name) or np.inf
+        return np.array(
+            [(own.get(key) or usual_ms) / 1e3 for key in trace.request_class or [""] * len(trace)]
+        )
+
+    sizes = Sizes(trace.input_tokens.astype(float), trace.output_tokens.astype(float), cached, cached)
+    return Demand(whole.rate_rps, trace, sizes, work(trace), slo_s("slo_ttft_ms"), slo_s("slo_tpot_ms"))
+
+
+def _halves(rows: Ints, tokens: Floats) -> list[Ints]:
+    ordered = np.sort(tokens)
+    edge = ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)]
+    short = tokens <= edge if edge < ordered[-1] else tokens < edge
+    return [part for part in (rows[short], rows[~short]) if len(part)]

@@ -1,0 +1,214 @@
+"""The highest rate at which a fleet meets its SLO, by search, beside its stable rate from theory."""
+
+from collections.abc import Iterator, Sequence
+from math import ceil, floor, log10, sqrt
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct, structs
+
+from queuecast.files.errors import InputError
+from queuecast.plan.lab import Lab, Search, ask, together
+from queuecast.plan.stability import Stability, stability
+from queuecast.plan.traffic import Traffic, traffic_of
+from queuecast.plan.trial import Trial, Verdict
+from queuecast.plan.words import has_slo, share, slo_in_words
+from queuecast.scenario.labels import label
+from queuecast.scenario.pool import Pool
+from queuecast.scenario.pools import build_pools, cost_per_hour
+from queuecast.scenario.scenario import Scenario
+from queuecast.sim.summary import Spread
+from queuecast.traces.arrivals import resize, retime
+from queuecast.traces.settings import Arrivals
+from queuecast.traces.trace import Trace
+
+STEPS = 3
+_LOADS = (0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 1.0, 1.15)
+"""Of the curve, as shares of the stable rate."""
+_PRECISION = 1.015
+_LEAST_LOAD = 1e-3
+_MOST_SATURATING_REQUESTS = 200_000
+_BINDS = {"memory": "KV memory", "compute": "compute", "link": "the link between the pools"}
+
+
+class LoadPoint(Struct, frozen=True, kw_only=True):
+    rate_rps: float
+    slo_attainment: float
+    queue_grows: bool
+    ttft_ms: Spread
+    tpot_ms: Spread
+    e2e_s: Spread
+    peak_kv_usage: float
+
+
+class Capacity(Struct, frozen=True, kw_only=True):
+    answer: str
+    max_rate_rps: float
+    """The highest that was simulated, met the SLO, and can go on for ever. 0 if there is none."""
+    slo_attainment: float | None
+    """At that rate."""
+    attainment: float
+    """What was asked for."""
+    stable_rate_rps: float
+    """From theory: the lesser of the next two."""
+    memory_rate_rps: float
+    compute_rate_rps: float
+    binds: str
+    """`memory`, `compute` or, between pools, `link`."""
+    simulated_stable_rate_rps: float
+    """The throughput of the simulated fleet when it is never short of requests."""
+    knee_rps: float
+    """Where the rate over the mean end-to-end time is greatest. Past it, latency rises faster than load."""
+    curve: list[LoadPoint]
+    """By rising rate."""
+    cost_per_hour: float | None
+    basis: str
+    trust: str
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        found: dict[str, Any] = msgspec.to_builtins(self)
+        return found
+
+
+def find_capacity(given: Scenario, attainment: float, lab: Lab) -> Capacity:
+    scenario = structs.replace(given, rate=1.0, speedup=1.0)
+    pools, traffic = build_pools(scenario), traffic_of(scenario)
+    trace = label(traffic.first, scenario, [pool.target for pool in pools], scenario.seed)
+    theory = stability(scenario, pools, trace)
+    if theory is None:
+        raise InputError(
+            "Every request is longer than the replicas hold. Raise --max-model-len or the KV size."
+        )
+
+    found: dict[float, Verdict] = {}
+
+    def at(rate_rps: float) -> Search[bool]:
+        own = structs.replace(scenario, rate=rate_rps)
+        found[rate_rps] = yield from ask(Trial(own, _at_rate(traffic, own)))
+        return found[rate_rps].holds(attainment)
+
+    saturated_rps = lab.run(saturated_rate_rps(scenario, traffic.first, theory))
+    lab.run(together(at(_rounded(load * saturated_rps)) for load in _LOADS))
+    ceiling_rps = _rounded(saturated_rps)
+
+    def search() -> Search[float]:
+        failed = (rate for rate in found if not found[rate].holds(attainment))
+        high = min((rate for rate in failed if rate <= ceiling_rps), default=None)
+        if high is None:
+            return ceiling_rps
+        low = max((rate for rate in found if rate < high), default=0.0)
+        while not low and (lower := _rounded(high / 4)) >= _LEAST_LOAD * ceiling_rps:
+            low, high = (lower, high) if (yield from at(lower)) else (0.0, lower)
+        while low and high > _PRECISION * low and low < (middle := _rounded(sqrt(low * high))):
+            low, high = (middle, high) if (yield from at(middle)) else (low, middle)
+        return low
+
+    max_rps = lab.run(search())
+    lab.finish()
+    shown = found[max_rps or min(found)]
+    steady = [rate for rate in found if rate <= ceiling_rps and not found[rate].queue_grows] or [min(found)]
+    return Capacity(
+        answer=_answer(scenario, attainment, max_rps, shown, theory),
+        max_rate_rps=max_rps,
+        slo_attainment=shown.attainment if max_rps else None,
+        attainment=attainment,
+        stable_rate_rps=theory.rate_rps,
+        memory_rate_rps=theory.memory_rate_rps,
+        compute_rate_rps=theory.compute_rate_rps,
+        binds=theory.binds,
+        simulated_stable_rate_rps=saturated_rps,
+        knee_rps=max(steady, key=lambda rate: rate / (found[rate].e2e_s.mean or np.inf)),
+        curve=[_point(rate, found[rate]) for rate in sorted(found)],
+        cost_per_hour=cost_per_hour(pools),
+        basis=shown.basis,
+        trust=shown.trust,
+        notes=(
+            *_notes(given, pools, trace, theory.rate_rps / saturated_rps, max_rps == ceiling_rps),
+            *(note for note in shown.notes if not note.startswith("No queue formed")),
+        ),
+    )
+
+
+def saturated_rate_rps(scenario: Scenario, trace: Trace, theory: Stability) -> Search[float]:
+    """In a closed loop with more clients than the GPUs can run. A short trace is repeated, to let it settle."""
+    replicas = sum(pool.target.replicas for pool in build_pools(scenario))
+    clients = ceil(2 * theory.running) + 8 * replicas
+    counted = max(len(trace), min(max(8 * clients, 2000), _MOST_SATURATING_REQUESTS))
+    counted = ceil(counted / len(trace)) * len(trace)
+    closed = structs.replace(
+        scenario,
+        clients=min(clients, counted // 4),
+        rate=None,
+        arrivals=None,
+        policy="fcfs",
+        max_in_flight=None if scenario.max_in_flight == "auto" else scenario.max_in_flight,
+        max_queued=None,
+        queue_timeout_s=None,
+        shed=False,
+        tenants={},
+        classes={},
+    )
+    return (yield from ask(Trial(closed, Traffic.of(resize(trace, counted * 3 // 2))))).late_rate_rps
+
+
+def _at_rate(traffic: Traffic, scenario: Scenario) -> Traffic:
+    """As `simulate --rate` would have it. Drawn arrivals are drawn again, since a file may take long to read."""
+    if scenario.trace is None or scenario.arrivals not in (None, "poisson"):
+        return traffic_of(scenario)
+    arrivals = Arrivals(pattern="poisson", rate=scenario.rate)
+    return Traffic.of(*(retime(each, arrivals, scenario.seed + i) for i, each in enumerate(traffic.traces)))
+
+
+def _rounded(rate_rps: float) -> float:
+    """Down to three digits, so that the rate that is printed is the one that was simulated."""
+    digits = 2 - floor(log10(rate_rps))
+    return round(floor(rate_rps * 10.0**digits + 1e-9) / 10.0**digits, digits)
+
+
+def _point(rate_rps: float, verdict: Verdict) -> LoadPoint:
+    return LoadPoint(
+        rate_rps=rate_rps,
+        slo_attainment=verdict.attainment,
+        queue_grows=verdict.queue_grows,
+        ttft_ms=verdict.ttft_ms,
+        tpot_ms=verdict.tpot_ms,
+        e2e_s=verdict.e2e_s,
+        peak_kv_usage=verdict.peak_kv_usage,
+    )
+
+
+def _answer(scenario: Scenario, attainment: float, max_rps: float, shown: Verdict, theory: Stability) -> str:
+    stable = (
+        f"In theory it is stable up to {_rounded(theory.rate_rps):g}, where {_BINDS[theory.binds]} binds."
+    )
+    goal = f"{share(attainment)} of requests {slo_in_words(scenario)}"
+    if max_rps:
+        return f"This fleet takes up to {max_rps:g} requests a second with {goal}. {stable}"
+    why = (
+        f"{share(1 - shown.served)} are rejected"
+        if shown.served < attainment
+        else f"{share(shown.attainment)} are, and at the 99th percentile the first token takes "
+        f"{shown.ttft_ms.p99 or 0:,.0f} ms and each later one {shown.tpot_ms.p99 or 0:,.1f} ms"
+    )
+    return f"At no rate of requests a second are {goal}: with the fleet nearly idle, {why}. {stable}"
+
+
+def _notes(
+    scenario: Scenario, pools: Sequence[Pool], trace: Trace, theory_ratio: float, at_ceiling: bool
+) -> Iterator[str]:
+    if not has_slo(scenario):
+        yield "There is no SLO, so the rate is only one at which the queue does not grow. Try --slo-ttft-ms."
+    elif at_ceiling:
+        yield (
+            "The rate is the most that the fleet can keep up. This trace may pass at a higher one, but only "
+            "because it ends before the queue has grown."
+        )
+    if scenario.trace and scenario.arrivals is None:
+        yield "Arrivals are Poisson, as with --rate. For the trace's own bursts, give --arrivals recorded."
+    if trace.prefixes is not None or len(pools) > 1:
+        yield "With shared prefixes or several pools, the theory is rougher: go by the simulated stable rate."
+    if abs(theory_ratio - 1) > 0.1:
+        yield f"Here the theory's stable rate is {theory_ratio:.2f} times the simulated one."

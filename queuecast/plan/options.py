@@ -1,0 +1,90 @@
+"""The fleets that a search has tried, as a result shows them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from queuecast.hardware.serve_line import serve_line
+from queuecast.plan.check import Check
+from queuecast.plan.fleet import Fleet, Part
+from queuecast.plan.margins import Found
+from queuecast.plan.result import Headroom, Option, PolicySaving, Replicas, option_of
+from queuecast.plan.trial import Verdict
+
+_RUNNERS_UP = 5
+
+
+def described(check: Check, fleet: Fleet, verdict: Verdict | None = None) -> Option:
+    verdict = verdict or check.verdicts.get(fleet)
+    return option_of(
+        [_replicas(check, part) for part in fleet],
+        check.market.cost_per_hour(fleet),
+        None if verdict is None else verdict.attainment,
+        None if verdict is None else verdict.holds(check.attainment),
+    )
+
+
+def _replicas(check: Check, part: Part) -> Replicas:
+    deployment, named = part.candidate.deployment, check.scenario.model
+    path = Path(named).expanduser() if named else None
+    model = deployment.model.name
+    if path and path.exists():
+        model = str((path if path.is_dir() else path.parent).absolute())
+    return Replicas(
+        gpu=deployment.gpu_name,
+        tp=deployment.tp,
+        replicas=part.replicas + check.market.spares,
+        role=part.role,
+        spares=check.market.spares,
+        max_batched_tokens=part.candidate.entry.max_batched_tokens,
+        up_to_tokens=part.up_to_tokens,
+        weight=part.weight,
+        vllm_serve=serve_line(model, deployment),
+    )
+
+
+def runners_up(check: Check, plan: Fleet) -> list[Option]:
+    def choice(fleet: Fleet) -> frozenset[tuple[str, int, str]]:
+        return frozenset((part.candidate.gpu, part.candidate.tp, part.role) for part in fleet)
+
+    best = {choice(plan): plan}
+    for fleet in check.held():
+        best.setdefault(choice(fleet), fleet)
+    return [described(check, fleet) for fleet in list(best.values())[1 : _RUNNERS_UP + 1]]
+
+
+def frontier(check: Check, plan: Fleet) -> list[Option]:
+    """A fleet whose queue grows has no lasting attainment: it is shown only below what was asked for."""
+    verdicts, points = check.verdicts, list[Fleet]()
+    for fleet in sorted(
+        verdicts, key=lambda f: (check.market.rank(f)[0], f != plan, -verdicts[f].attainment)
+    ):
+        verdict = verdicts[fleet]
+        misleads = verdict.queue_grows and verdict.attainment >= check.attainment
+        if not misleads and (not points or verdict.attainment > verdicts[points[-1]].attainment):
+            points.append(fleet)
+    return [described(check, fleet) for fleet in points]
+
+
+def headroom_of(check: Check, plan: Option, found: Found | None, error: float, measured: bool) -> Headroom:
+    option = None if found is None else described(check, *found)
+    return Headroom(
+        error=error,
+        measured=measured,
+        option=option,
+        extra_gpus=None if option is None else option.gpus - plan.gpus,
+        extra_per_hour=None if option is None else round(option.cost_per_hour - plan.cost_per_hour, 9),
+    )
+
+
+def policy_saving(check: Check, by_policy: Mapping[str, Found | None]) -> PolicySaving:
+    options = {name: described(check, *found) for name, found in by_policy.items() if found}
+    name = min(options, key=lambda name: (options[name].cost_per_hour, options[name].gpus))
+    best, fcfs = options[name], options.get("fcfs")
+    return PolicySaving(
+        policy=name,
+        option=best,
+        fcfs=fcfs,
+        gpus_saved=None if fcfs is None else fcfs.gpus - best.gpus,
+        saved_per_hour=None if fcfs is None else round(fcfs.cost_per_hour - best.cost_per_hour, 9),
+        tried=tuple(by_policy),
+    )

@@ -1,0 +1,156 @@
+"""What `plan` returns."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from queuecast.files.atomic import atomic_write
+from queuecast.files.errors import InputError
+from queuecast.hardware.prices import Price
+
+
+class Replicas(Struct, frozen=True, kw_only=True):
+    """A pool of like replicas."""
+
+    gpu: str
+    tp: int
+    replicas: int
+    """With the spares."""
+    role: str = "colocated"
+    spares: int = 0
+    max_batched_tokens: int | None = None
+    """None where the scenario's, or vLLM's own, does as well."""
+    up_to_tokens: int | None = None
+    """In a mix routed by size: the longest input and predicted output that go here."""
+    weight: float | None = None
+    vllm_serve: str | None = None
+    """The line that starts one."""
+
+
+class Option(Struct, frozen=True, kw_only=True):
+    """A fleet that was considered."""
+
+    name: str
+    """Such as "3 × A10G + 1 × H100 (tp 2)", counting replicas."""
+    fleet: list[Replicas]
+    gpus: int
+    cost_per_hour: float
+    slo_attainment: float | None
+    """On the whole trace, with the spares lost. None where nothing could be simulated."""
+    meets_slo: bool | None
+    """False also where the attainment is enough but the queue grows."""
+
+
+class Ilp(Struct, frozen=True, kw_only=True):
+    option: Option
+    bound_per_hour: float
+    """The least that any packing of the buckets costs. A checked plan can cost more, for bursts, or less,
+    since replicas behind one router cover for each other."""
+    gap: float
+    """Between its cost and the bound, over its cost. 0 unless the solver ran out of time."""
+
+
+class Headroom(Struct, frozen=True, kw_only=True):
+    """What it takes if every step is slower than modelled by `error`."""
+
+    error: float
+    measured: bool
+    """Whether that is the profile's own measured error, or an assumption."""
+    option: Option | None
+    """None if no number of the plan's replicas would then meet the SLO."""
+    extra_gpus: int | None
+    extra_per_hour: float | None
+
+
+class PolicySaving(Struct, frozen=True, kw_only=True):
+    """The plan's kinds of replica under the best policy, against the same under fcfs."""
+
+    policy: str
+    option: Option
+    fcfs: Option | None
+    """None if fcfs does not meet the SLO even with four times the replicas."""
+    gpus_saved: int | None
+    saved_per_hour: float | None
+    tried: tuple[str, ...]
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    answer: str
+    name: str
+    fleet: list[Replicas]
+    gpus: int
+    cost_per_hour: float
+    slo_attainment: float | None
+    """What `simulate` gives on `scenario_toml`. None for a table alone, which cannot be simulated."""
+    attainment: float
+    """What was asked for."""
+    rate_rps: float
+    stable: bool | None = None
+    """Whether it also holds if the traffic goes on. If not, the trace is too short, and `sustained` does."""
+    sustained: Option | None = None
+    ilp: Ilp | None = None
+    best_single: Option | None = None
+    """The cheapest fleet of one GPU type."""
+    runners_up: list[Option] = []
+    """The cheapest that held of each other choice of GPUs, by rising cost."""
+    frontier: list[Option] = []
+    """By rising cost, each with a higher attainment than all before it."""
+    separate_pools: Option | None = None
+    """The cheapest fleet of prefill and decode pools, where they were asked for."""
+    headroom: Headroom | None = None
+    policy_saving: PolicySaving | None = None
+    prices: dict[str, Price]
+    """Of every GPU type that was considered."""
+    scenario_toml: str | None = None
+    basis: str
+    trust: str
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Plan({self.answer!r})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        found: dict[str, Any] = msgspec.to_builtins(self)
+        return found
+
+    def write_scenario(self, path: str | Path) -> None:
+        """Save the scenario, which `simulate` and `proxy` both take."""
+        if self.scenario_toml is None:
+            raise InputError(
+                "A plan from a table alone has no traffic to write a scenario for. Give a --trace."
+            )
+        with atomic_write(path) as file:
+            file.write(self.scenario_toml)
+
+
+def name_of(fleet: list[Replicas]) -> str:
+    def named(pool: Replicas) -> str:
+        details = [f"tp {pool.tp}"] * (pool.tp > 1) + [pool.role] * (pool.role != "colocated")
+        return f"{pool.replicas:,} × {pool.gpu}" + f" ({', '.join(details)})" * bool(details)
+
+    return " + ".join(map(named, fleet))
+
+
+def option_of(
+    fleet: list[Replicas], cost_per_hour: float, attainment: float | None, meets: bool | None
+) -> Option:
+    return Option(
+        name=name_of(fleet),
+        fleet=fleet,
+        gpus=sum(pool.replicas * pool.tp for pool in fleet),
+        cost_per_hour=round(cost_per_hour, 9),
+        slo_attainment=attainment,
+        meets_slo=meets,
+    )
+
+
+def ilp_of(option: Option, bound_per_hour: float) -> Ilp:
+    bound = min(round(bound_per_hour, 9), option.cost_per_hour)
+    return Ilp(
+        option=option,
+        bound_per_hour=bound,
+        gap=1 - bound / option.cost_per_hour if option.cost_per_hour else 0.0,
+    )

@@ -1,0 +1,121 @@
+"""The stable rate of a whole fleet from theory: above it, the queue grows for as long as the traffic lasts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from queuecast.plan.bounds import Fluid, Sizes
+from queuecast.plan.reuse import Reuse
+from queuecast.policies.job import Job
+from queuecast.policies.routing.placement import place
+from queuecast.scenario.policies import routes_by_prefix
+from queuecast.scenario.pool import Pool
+from queuecast.scenario.scenario import Scenario
+from queuecast.traces.trace import Bools, Trace
+
+
+@dataclass(frozen=True, slots=True)
+class Stability:
+    rate_rps: float
+    memory_rate_rps: float
+    compute_rate_rps: float
+    binds: str
+    """`memory`, `compute` or, between pools, `link`."""
+    running: float
+    """Requests on the GPUs at that rate."""
+
+
+def stability(scenario: Scenario, pools: Sequence[Pool], trace: Trace) -> Stability | None:
+    """Pools that take the same requests add up, and the set of them that fills first is the limit.
+
+    None if no request fits any replica.
+    """
+    reuse, lanes, running = Reuse(trace), [], 0.0
+    for members, routed in _lanes(pools, trace):
+        longest = max(pool.target.most_tokens for pool in members)
+        rows = routed & (trace.input_tokens + trace.output_tokens <= longest)
+        if rows.any():
+            replicas = sum(pool.target.replicas for pool in members)
+            fluids = [(pool, _fluid(scenario, pool, trace, reuse, rows, replicas)) for pool in members]
+            lanes.append(_lane(scenario, fluids, trace.input_tokens[rows], float(rows.mean())))
+            running += sum(pool.target.replicas * fluid.running for pool, fluid in fluids)
+    if not lanes:
+        return None
+    first = min(lanes, key=lambda lane: lane.rate_rps)
+    return Stability(first.rate_rps, first.memory_rate_rps, first.compute_rate_rps, first.binds, running)
+
+
+def _lanes(pools: Sequence[Pool], trace: Trace) -> list[tuple[list[Pool], Bools]]:
+    """Lengths are taken as known. Pools with the same model and limit on size count as one lane."""
+    entry = [pool for pool in pools if pool.role != "decode"]
+    kinds = [(pool.target.models, pool.target.up_to_tokens) for pool in entry]
+    chosen = np.zeros(len(trace), np.int64)
+    if len(set(kinds)) > 1:
+        targets, models = [pool.target for pool in entry], trace.model or [""] * len(trace)
+        requests = zip(trace.input_tokens.tolist(), trace.output_tokens.tolist(), models, strict=True)
+        for row, (size, answer, model) in enumerate(requests):
+            placed = place(Job(row, 0.0, size, model=model, predicted_tokens=answer), targets)
+            chosen[row] = kinds.index(kinds[placed[0]]) if placed else -1
+    lanes = []
+    for kind in dict.fromkeys(kinds):
+        members = [pool for pool, its in zip(entry, kinds, strict=True) if its == kind]
+        if any(pool.role == "prefill" for pool in members):
+            members += [pool for pool in pools if pool.role == "decode" and pool.target.models == kind[0]]
+        lanes.append((members, chosen == kinds.index(kind)))
+    return lanes
+
+
+def _fluid(scenario: Scenario, pool: Pool, trace: Trace, reuse: Reuse, rows: Bools, replicas: int) -> Fluid:
+    """A router that goes by prefix makes one cache of all the replicas' caches."""
+    limit = scenario.max_in_flight
+    inputs, outputs = trace.input_tokens.astype(float), trace.output_tokens.astype(float)
+
+    def fluid(cached: np.ndarray, shared: np.ndarray) -> Fluid:
+        sizes = Sizes(inputs, outputs, cached, shared).take(rows)
+        return Fluid(pool.deployment, sizes, pool.role, limit if isinstance(limit, int) else inf)
+
+    found = fluid(np.zeros(len(trace)), np.zeros(len(trace)))
+    if trace.prefixes is not None and pool.deployment.engine.prefix_cache:
+        joined, caches = (replicas, 1) if routes_by_prefix(scenario) else (1, replicas)
+        cached = reuse.tokens(kv_tokens=joined * pool.target.kv_tokens, caches=caches)
+        for _ in range(3):  # What is shared depends on the batch, and the batch on what is shared.
+            shared = reuse.tokens(requests=joined * found.running, caches=caches)
+            found = fluid(np.maximum(cached, shared), shared)
+    return found
+
+
+def _lane(
+    scenario: Scenario, fluids: Sequence[tuple[Pool, Fluid]], inputs: np.ndarray, share: float
+) -> Stability:
+    def rates(role: str) -> np.ndarray:
+        """Stable, by memory and by compute."""
+        return sum(
+            (
+                pool.target.replicas
+                * np.array([fluid.stable_rate_rps, fluid.memory_rate_rps, fluid.compute_rate_rps])
+                for pool, fluid in fluids
+                if pool.role == role
+            ),
+            np.zeros(3),
+        )
+
+    paired = min(rates("prefill"), rates("decode"), key=lambda each: each[0])
+    link_rps = _link_rate_rps(scenario, [pool for pool, _ in fluids], inputs)
+    total = rates("colocated") + paired
+    stable_rps, memory_rps, compute_rps = (total / share).tolist()
+    if link_rps < paired[0]:
+        return Stability(float(total[0] - paired[0] + link_rps) / share, memory_rps, compute_rps, "link", 0)
+    return Stability(
+        stable_rps, memory_rps, compute_rps, "memory" if memory_rps < compute_rps else "compute", 0
+    )
+
+
+def _link_rate_rps(scenario: Scenario, pools: Sequence[Pool], inputs: np.ndarray) -> float:
+    decode = [pool for pool in pools if pool.role == "decode"]
+    if not decode:
+        return inf
+    ports = min(sum(p.target.replicas for p in pools if p.role == role) for role in ("prefill", "decode"))
+    gb_per_s = min(ports * scenario.link_gb_per_s, scenario.fabric_gb_per_s or inf)
+    return gb_per_s * 1e9 / decode[0].deployment.kv_bytes(0, round(inputs.mean()))

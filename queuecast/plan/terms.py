@@ -1,0 +1,65 @@
+"""What is asked of a plan, beside its scenario."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from msgspec import Meta, Struct, field, structs
+
+from queuecast.files.documents import convert
+from queuecast.files.errors import InputError
+from queuecast.hardware.vllm_args import parse_vllm_args
+from queuecast.scenario.scenario import FleetEntry, Scenario
+
+USUAL_ATTAINMENT = 0.99
+USUAL_DEGREES = (1, 2, 4, 8)
+
+
+class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    attainment: Annotated[float, Meta(gt=0, le=1)] = USUAL_ATTAINMENT
+    gpus: Annotated[tuple[str, ...], Meta(max_length=64)] = ()
+    tps: Annotated[tuple[Annotated[int, Meta(ge=1, le=1024)], ...], Meta(max_length=16)] = ()
+    available: dict[str, Annotated[int, Meta(ge=0, le=10**9)]] = field(default_factory=dict)
+    budget: Annotated[float, Meta(gt=0, le=1e15)] | None = None
+    spares: Annotated[int, Meta(ge=0, le=100)] = 0
+    pools: bool = False
+    table: str | None = None
+    time_limit_s: Annotated[float, Meta(ge=0, le=1e6)] = 10.0
+
+
+def read_terms(given: Mapping[str, object]) -> Terms:
+    attainment = given.get("attainment")
+    if isinstance(attainment, int | float) and 1 < attainment <= 100:
+        raise InputError(f"attainment is {attainment:g}; expected a fraction, such as {attainment / 100:g}.")
+    return convert({name: value for name, value in given.items() if value is not None}, Terms, "")
+
+
+def without_fleet(scenario: Scenario) -> Scenario:
+    """What a plan keeps of a scenario: all but its replicas. Its `vllm serve` line, which may hold a key, becomes
+    settings; so does what the pools of its fleet have in common, unless it is for the planner to choose.
+    """
+    if len({entry.model or scenario.model for entry in scenario.fleet}) > 1:
+        raise InputError("fleet has several models, and a plan is for one. Plan each on its own traffic.")
+    chosen = (
+        "gpu",
+        "tp",
+        "replicas",
+        "price",
+        "max_batched_tokens",
+        "kv_tokens",
+        "kv_blocks",
+        "kv_cache_bytes",
+    )
+    for name in set(FleetEntry.__struct_fields__).intersection(Scenario.__struct_fields__).difference(chosen):
+        if len(values := {getattr(entry, name) for entry in scenario.fleet}) == 1 and None not in values:
+            scenario = structs.replace(scenario, **{name: values.pop()})
+    line = parse_vllm_args(scenario.vllm_args)
+    typed = {"model": line.model, **structs.asdict(line.settings)}
+    return structs.replace(
+        scenario,
+        **{name: value for name, value in typed.items() if getattr(scenario, name) is None},
+        **dict.fromkeys(("replicas", "prefill_replicas", "decode_replicas")),
+        **dict.fromkeys(("prefill_gpu", "decode_gpu", "prefill_tp", "decode_tp")),
+        vllm_args="",
+        fleet=(),
+        proxy=structs.replace(scenario.proxy, backends=()),
+    )

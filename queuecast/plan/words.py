@@ -1,0 +1,31 @@
+"""Phrases that answers and refusals have in common."""
+
+from math import floor
+
+from queuecast.scenario.scenario import Scenario
+
+
+def has_slo(scenario: Scenario) -> bool:
+    return _classes_have_slo(scenario) or bool(scenario.slo_ttft_ms or scenario.slo_tpot_ms)
+
+
+def _classes_have_slo(scenario: Scenario) -> bool:
+    return any(each.slo_ttft_ms or each.slo_tpot_ms for each in scenario.classes.values())
+
+
+def slo_in_words(scenario: Scenario) -> str:
+    if _classes_have_slo(scenario):
+        return "within their classes' SLOs"
+    limits = {"to the first token": scenario.slo_ttft_ms, "a token": scenario.slo_tpot_ms}
+    given = [f"{limit_ms:,g} ms {what}" for what, limit_ms in limits.items() if limit_ms]
+    return f"within {' and '.join(given)}" if given else "served"
+
+
+def share(fraction: float) -> str:
+    """Rounded down, so that a miss never reads as a pass."""
+    digits = 1000 if 0.001 <= fraction <= 0.999 else 100_000
+    return f"{floor(fraction * digits + 1e-6) * 100 / digits:g}%"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}"
