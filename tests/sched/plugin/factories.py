@@ -20,16 +20,14 @@ END_OF_TURN = "\x01"
 class Tokenizer:
     """A token is a character."""
 
-    all_special_ids = (ord(END_OF_TURN),)
-
     def encode(self, text, add_special_tokens=False):
         return list(map(ord, text))
 
-    def decode(self, ids):
-        return "".join(map(chr, ids))
+    def decode(self, ids, skip_special_tokens=True):
+        return "".join(map(chr, ids)).replace(END_OF_TURN, "")
 
     def apply_chat_template(self, chat, tokenize=False, add_generation_prompt=True):
-        turns = [{"role": "system", "content": "Be helpful."}, *chat]
+        turns = chat if chat[0]["role"] == "system" else [{"role": "system", "content": "Be helpful."}, *chat]
         return "".join(f"{each['role']}: {each['content']}{END_OF_TURN}" for each in turns) + "assistant: "
 
 

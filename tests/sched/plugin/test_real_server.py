@@ -46,6 +46,10 @@ class Server:
         pytest.fail(f"{name} never came to {value}")
 
 
+def words(stream):
+    return (text for chunk in stream if (text := chunk.choices[0].delta.content))
+
+
 @pytest.fixture
 def server(shared, tmp_path, monkeypatch):
     """It has one seat."""
@@ -67,29 +71,28 @@ def server(shared, tmp_path, monkeypatch):
 
 @pytest.mark.real_vllm
 def test_a_short_job_overtakes_a_long_one_and_best_effort_makes_way(server):
-    ended = []
+    long, short = "Write a long essay on the history of Rome.", "Is Rome in Italy? Answer yes or no."
+    begun = []
 
-    def ask(name, *arguments, **claims):
-        answer = server.ask(*arguments, **claims)
-        ended.append(name)
-        return answer.choices[0].message.content
+    def begin(text):
+        """Both have the same limit, so only their words tell them apart."""
+        with server.ask(text, 1500, stream=True, queuecast_predicted_tokens="nonsense") as answer:
+            next(words(answer))
+            begun.append(text)
 
-    with ThreadPoolExecutor(2) as pool:
-        with server.ask("Hold the seat.", 1500, stream=True):
-            server.wait_for("num_requests_running", 1)
-            long = pool.submit(ask, "long", "Write a long essay on the history of Rome.", 24)
-            server.wait_for("num_requests_waiting", 1)
-            short = pool.submit(ask, "short", "Is Rome in Italy?", 2, queuecast_predicted_tokens="nonsense")
-            server.wait_for("num_requests_waiting", 2)
-        assert short.result()
-        undisturbed = long.result()
-    assert ended == ["short", "long"]
+    with ThreadPoolExecutor(2) as pool, server.ask("Hold the seat.", 1500, stream=True):
+        server.wait_for("num_requests_running", 1)
+        for waiting, text in enumerate([long, short], 1):
+            pool.submit(begin, text)
+            server.wait_for("num_requests_waiting", waiting)
+    assert begun == [short, long]
 
-    essay = server.ask("Write a long essay on the history of Rome.", 24, stream=True, queuecast_class="batch")
-    with essay:
-        begun = next(text for chunk in essay if (text := chunk.choices[0].delta.content))
-        assert ask("urgent", "Is Rome in Italy?", 2)
-        assert begun + "".join(chunk.choices[0].delta.content or "" for chunk in essay) == undisturbed
+    undisturbed = server.ask(long, 32).choices[0].message.content
+    with server.ask(long, 32, stream=True, queuecast_class="batch") as answer:
+        essay = words(answer)
+        first = next(essay)
+        assert server.ask(short, 2).usage.completion_tokens == 2
+        assert first + "".join(essay) == undisturbed
     server.wait_for("num_preemptions_total", 1)
 
     log = server.log.read_text()

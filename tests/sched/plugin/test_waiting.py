@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from queuecast.policies.prediction.turns import split_prompt
 from tests.sched.plugin.factories import CONTEXT, Request, Tokenizer, add, drain, make_waiting
 
 
@@ -122,11 +123,12 @@ def test_the_predictor_reads_the_users_words_and_a_bounded_part_of_them():
         chat = [{"role": role, "content": text} for role, text in turns]
         return make_waiting().job(Request(prompt=Tokenizer().apply_chat_template(chat))).prompt
 
-    assert read(("user", "Où est Rome ?")) == "Où est Rome ?"
-    assert read(("user", "a"), ("assistant", "b"), ("user", "c")) == "a\nassistant: b\nuser: c"
-    long = read(("user", "Begin" + "." * 100_000 + "end"))
-    assert (long[:5], long[-3:]) == ("Begin", "end")
-    assert len(long) <= 1024
+    assert split_prompt(read(("user", "Où est Rome ?"))) == ("", "Où est Rome ?")
+    chat = ("system", "Be terse."), ("user", "a"), ("assistant", "b" * 5_000)
+    long = read(*chat, ("user", "Begin" + "." * 5_000 + "end"))
+    opening, turn = split_prompt(long)
+    assert (opening[:17], turn[:5], turn[-3:]) == ("system: Be terse.", "Begin", "end")
+    assert len(long) < 1_200
 
 
 def test_a_request_may_name_its_tenant_class_and_length():
