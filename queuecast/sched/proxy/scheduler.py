@@ -17,6 +17,7 @@ from queuecast.policies.routing.placement import Target
 from queuecast.scenario.scenario import Scenario
 from queuecast.sched.dispatcher import Dispatcher
 from queuecast.sched.proxy.backend import Backend
+from queuecast.sched.proxy.guarded import Guarded
 from queuecast.sched.rules import make_rules
 
 Clock = Callable[[], float]
@@ -41,29 +42,6 @@ class Ticket(Protocol):
     def refuse(self, refusal: Refusal) -> None: ...
 
 
-class _Guarded:
-    """Keeps a predictor's faults out of the dispatcher, which they would leave half way through a step."""
-
-    def __init__(self, predictor: Predictor) -> None:
-        self.error: Exception | None = None
-        self.inner = predictor
-
-    def predict(self, job: Job) -> float:
-        try:
-            tokens = self.inner.predict(job)
-            if not 0 <= tokens < inf:
-                raise ValueError(f"the predictor expects {tokens} tokens")
-        except Exception as error:
-            self.error, tokens = error, 0.0
-        return tokens
-
-    def observe(self, job: Job, output_tokens: int) -> None:
-        try:
-            self.inner.observe(job, output_tokens)
-        except Exception as error:
-            self.error = error
-
-
 class Scheduler:
     def __init__(
         self, scenario: Scenario, targets: Mapping[Backend, Target], predictor: Predictor, clock: Clock
@@ -72,7 +50,7 @@ class Scheduler:
         self.sent = 0
         self.fallbacks = 0
         self._clock = clock
-        self._predictor = _Guarded(predictor)
+        self._predictor = Guarded(predictor, clock)
         self._tickets: dict[Job, Ticket] = {}
         self._gate: Gate | None = None
         self._alarm: asyncio.TimerHandle | None = None

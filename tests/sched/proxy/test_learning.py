@@ -5,8 +5,10 @@ import pytest
 from pytest import approx
 
 from queuecast.policies.job import Job
+from queuecast.policies.prediction.learned import Learned
 from queuecast.scenario.proxy import ProxySettings
 from queuecast.scenario.weights_file import SHIPPED_PATH, load_weights
+from queuecast.sched.proxy.guarded import Guarded
 from queuecast.sched.proxy.keeper import Keeper, state_path
 from tests.sched.proxy.harness import DONE, chat, sidecar, token, until
 from tests.sched.proxy.test_command import command
@@ -72,6 +74,14 @@ def test_of_two_proxies_with_one_file_the_second_writes_only_when_the_first_has_
 def test_proxies_on_different_ports_have_different_files():
     assert state_path(ProxySettings(port=8080)) != state_path(ProxySettings(port=8081))
     assert state_path(ProxySettings(state=False)) is None
+
+
+def test_a_flood_is_sampled_and_costs_no_other_tenant_a_lesson():
+    predictor = Learned(WEIGHTS)
+    guarded = Guarded(predictor, lambda: 0.0)
+    for tenant in ["flood"] * 3000 + ["quiet"] * 5:
+        guarded.observe(Job(0, 0.0, 9, tenant=tenant), 10)
+    assert [each.answers for each in predictor.tenants.values()] == approx([1000, 5], rel=0.01)
 
 
 async def test_a_cache_folder_that_cannot_be_made_stops_no_traffic(caplog):
