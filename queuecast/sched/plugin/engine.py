@@ -5,11 +5,11 @@ from time import monotonic
 from typing import Any
 
 from queuecast.files.errors import InputError
-from queuecast.scenario.policies import needs_lengths
-from queuecast.scenario.predictors import live_predictor
+from queuecast.policies.protocols import Predictor
 from queuecast.sched.plugin.intake import Intake, log
 from queuecast.sched.plugin.internals import TESTED_RELEASES, Internals, load_internals
 from queuecast.sched.plugin.make_way import make_way, obstacle
+from queuecast.sched.plugin.memory import Memory
 from queuecast.sched.plugin.order import Order
 from queuecast.sched.plugin.settings import Settings, load_settings
 from queuecast.sched.plugin.text import Reader
@@ -38,6 +38,10 @@ def build_scheduler(config: Any, *args: Any, **kwargs: Any) -> Any:
             waiting.end(request)
             return super()._free_request(request, *args, **kwargs)
 
+        def shutdown(self) -> None:
+            memory.close()
+            super().shutdown()
+
     scheduler = Ordered(config, *args, **kwargs)
     vllm.check_instance(scheduler)
     scenario = settings.scenario
@@ -45,7 +49,9 @@ def build_scheduler(config: Any, *args: Any, **kwargs: Any) -> Any:
         scheduler.policy = vllm.policies.PRIORITY
     by_priority = scheduler.policy == vllm.policies.PRIORITY
     makes_way = settings.preempts and not obstacle(scheduler)
-    intake = _intake(vllm, settings, config.model_config)
+    model = config.model_config
+    memory = Memory(settings, model.served_model_name, scheduler.parallel_config.data_parallel_index)
+    intake = _intake(vllm, settings, memory.predictor, model)
     waiting = Waiting(Order(scenario, by_priority), intake, by_priority, monotonic)
     tally = scheduler.queued_workload_tally
     scheduler.waiting = waiting if tally is None else vllm.tallied(waiting, tally)
@@ -60,8 +66,7 @@ def build_scheduler(config: Any, *args: Any, **kwargs: Any) -> Any:
     return scheduler
 
 
-def _intake(vllm: Internals, settings: Settings, model: Any) -> Intake:
-    predictor = live_predictor(settings.scenario) if needs_lengths(settings.scenario) else None
+def _intake(vllm: Internals, settings: Settings, predictor: Predictor | None, model: Any) -> Intake:
     tokenizer = vllm.tokenizer_for(model) if predictor is not None else None
     reader = None
     try:

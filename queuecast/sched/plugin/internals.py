@@ -46,7 +46,7 @@ _OF_SCHEDULER = """
     kv_cache_config.kv_cache_groups kv_cache_manager.watermark_blocks kv_cache_manager.get_computed_blocks
     kv_cache_manager.block_pool.get_num_free_blocks parallel_config.pipeline_parallel_size
     scheduler_config.enable_chunked_prefill scheduler_config.max_num_inflight_kv_loads
-    scheduler_config.max_async_kv_loads_per_step
+    scheduler_config.max_async_kv_loads_per_step parallel_config.data_parallel_index
 """
 _OF_REQUEST = """
     priority status max_tokens lora_request prompt_token_ids output_token_ids num_prompt_tokens num_tokens

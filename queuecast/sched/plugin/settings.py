@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from queuecast.files.atomic import check_writable
 from queuecast.files.documents import read_toml
 from queuecast.files.errors import InputError, shown
 from queuecast.scenario.checks import has_pools
@@ -14,6 +15,7 @@ from queuecast.scenario.scenario import Scenario
 
 SCENARIO = "QUEUECAST_SCENARIO"
 CLAIMS = "QUEUECAST_CLAIMS"
+STATE = "QUEUECAST_STATE"
 
 _USUAL_POLICY = "aging"
 """Short answers go first, and nobody starves."""
@@ -26,6 +28,8 @@ class Settings:
     """Whether a request may name its own tenant, class and length."""
     ignored: tuple[str, ...] = ()
     """The scenario's settings that only the proxy or the simulator can act on."""
+    state: Path | bool = False
+    """The file that keeps what the predictor learns. True for one in the cache folder."""
 
     @property
     def preempts(self) -> bool:
@@ -42,12 +46,21 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
     if claims not in ("believe", "ignore"):
         raise InputError(f"{CLAIMS} is {shown(claims)}; expected believe or ignore.")
     limit = ["max_in_flight"] if path and "max_in_flight" in read_toml(path) else []
-    return Settings(scenario, claims == "believe", (*limit, *_ignored(scenario)))
+    return Settings(scenario, claims == "believe", (*limit, *_ignored(scenario)), _state(environment))
+
+
+def _state(environment: Mapping[str, str]) -> Path | bool:
+    if (text := environment.get(STATE, "")) in ("", "off"):
+        return not text
+    check_writable(path := Path(text).expanduser())
+    if path.exists() and not path.is_file():
+        raise InputError(f"{STATE}: {path} is not a plain file. To keep nothing, set it to off.")
+    return path
 
 
 def _ignored(scenario: Scenario) -> Iterator[str]:
     usual = Scenario()
-    for name in "router", "max_queued", "queue_timeout_s", "shed":
+    for name in "router", "max_queued", "queue_timeout_s", "shed", "autoscaling", "faults":
         if getattr(scenario, name) != getattr(usual, name):
             yield name
     for name, tenant in scenario.tenants.items():

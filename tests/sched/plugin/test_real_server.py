@@ -39,11 +39,11 @@ class Server:
         return next(float(line.split()[-1]) for line in lines if line.startswith(f"vllm:{name}{{"))
 
     def wait_for(self, name, value):
-        for _ in range(1200):
-            if self.metric(name) == value:
-                return
-            time.sleep(0.05)
-        pytest.fail(f"{name} never came to {value}")
+        assert eventually(lambda: self.metric(name) == value), f"{name} never came to {value}"
+
+
+def eventually(holds):
+    return any(holds() or time.sleep(0.05) for _ in range(1200))
 
 
 def words(stream):
@@ -55,6 +55,7 @@ def server(shared, tmp_path, monkeypatch):
     """It has one seat."""
     (tmp_path / "scenario.toml").write_text(SCENARIO)
     monkeypatch.setenv("QUEUECAST_SCENARIO", str(tmp_path / "scenario.toml"))
+    monkeypatch.setenv("QUEUECAST_STATE", str(tmp_path / "state"))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
@@ -70,7 +71,7 @@ def server(shared, tmp_path, monkeypatch):
 
 
 @pytest.mark.real_vllm
-def test_a_short_job_overtakes_a_long_one_and_best_effort_makes_way(server):
+def test_a_short_job_overtakes_a_long_one_and_best_effort_makes_way(server, tmp_path):
     long, short = "Write a long essay on the history of Rome.", "Is Rome in Italy? Answer yes or no."
     begun = []
 
@@ -95,6 +96,7 @@ def test_a_short_job_overtakes_a_long_one_and_best_effort_makes_way(server):
         assert first + "".join(essay) == undisturbed
     server.wait_for("num_preemptions_total", 1)
 
+    assert eventually((tmp_path / "state").exists), "what it has learned is kept"
     log = server.log.read_text()
     assert "queuecast orders the queue of vLLM's Scheduler by priority, then sjf" in log
     assert "queuecast:" not in log

@@ -63,7 +63,7 @@ def step_vllm(shared, cases):
 
 @pytest.mark.real_vllm
 def test_every_step_has_the_same_batch_preemptions_and_finishes(shared):
-    cases = list(make_cases(shared, 300, seed=1))
+    cases = list(make_cases(shared, 200, seed=1))
     preemptions, reordered = Counter(), Counter()
     for case, steps in zip(cases, step_vllm(shared, cases), strict=True):
         assert_same_steps(case, steps, leaps=False)

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from queuecast import InputError
+from queuecast import InputError, Job
 from queuecast.sched.plugin import Scheduler
+from queuecast.sched.plugin.memory import Memory
 from queuecast.sched.plugin.settings import load_settings
 
 ROOT = Path(__file__).parents[3]
@@ -48,6 +49,23 @@ def test_claims_do_not_get_round_a_proxys_keys(load):
     assert not load("", QUEUECAST_CLAIMS="ignore").believes_claims
     with pytest.raises(InputError, match="believe or ignore"):
         load("", QUEUECAST_CLAIMS="no")
+
+
+def test_each_engine_keeps_what_it_learned_across_a_restart(tmp_path, monkeypatch):
+    def run(engine=0, answers=0, **environment):
+        memory = Memory(load_settings(environment), "some/model", engine)
+        for _ in range(answers):
+            memory.predictor.observe(job, 5_000)
+        memory.close()
+        return memory.predictor.predict(job)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    job = Job(0, 0.0, 5, prompt="Is Rome in Italy?")
+    untaught, taught = run(), run(answers=20)
+    assert run() == pytest.approx(taught)
+    assert run(engine=1) == run(QUEUECAST_STATE="off") == untaught < taught / 2
+    with pytest.raises(InputError):
+        run(QUEUECAST_STATE=str(tmp_path))
 
 
 def test_a_release_without_the_internals_stops_with_both_releases_named(monkeypatch):
