@@ -15,6 +15,8 @@ _MEASURES = [
     Row("p99 of long answers", ("long", "e2e_s", "p99")),
 ]
 
+_COST = Row("cost an hour", ("cost_per_hour",))
+
 
 def print_comparison(scenarios: Sequence[Scenario], results: Sequence[Result]) -> None:
     names = _names(scenarios)
@@ -78,6 +80,8 @@ def _names(scenarios: Sequence[Scenario]) -> list[str]:
             return f"{name} #{list(dict.fromkeys(column)).index(value) + 1}"
         if name in ("trace", "model", "policy", "gpu", "router") and isinstance(value, str):
             return Path(value).name
+        if (field := name.rpartition(".")[2]) not in Scenario.__struct_fields__:
+            name = field  # Its table goes without saying.
         return f"{name} {value:g}" if isinstance(value, float) else f"{name} {str(value).lower()}"
 
     columns = swept or {"policy": values["policy"]}
@@ -87,7 +91,7 @@ def _names(scenarios: Sequence[Scenario]) -> list[str]:
 def _changes(result: Result, first: Result) -> str:
     changes = ", ".join(
         f"{row.label} {round(100 * (value / base - 1)):+,}%"
-        for row in _MEASURES
+        for row in (*_MEASURES, *([_COST] if result.summary.rental or first.summary.rental else []))
         if (base := row.value(first)) and (value := row.value(result))
     )
     rejected = result.summary.rejected, first.summary.rejected
@@ -95,4 +99,7 @@ def _changes(result: Result, first: Result) -> str:
         return (
             f"{changes}, but not for the same requests: it rejected {rejected[0]:,}, against {rejected[1]:,}"
         )
+    failed = [each.summary.faults.failed if each.summary.faults else 0 for each in (result, first)]
+    if changes and failed[0] != failed[1]:
+        return f"{changes}, but not for the same requests: {failed[0]:,} failed, against {failed[1]:,}"
     return changes

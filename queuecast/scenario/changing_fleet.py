@@ -13,6 +13,8 @@ from queuecast.scenario.faults import Faults
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.scenario import Scenario
 
+_MAX_EVENTS = 5_000_000
+
 
 def widened(scenario: Scenario, pools: Sequence[Pool]) -> list[Pool]:
     """Each pool with a place for every replica that it can come to have."""
@@ -41,6 +43,25 @@ def as_rented(
             if replicas and faults
         ),
     ]
+
+
+def check_length(scenario: Scenario, widths: Sequence[int], span_s: float) -> None:
+    """Decisions and random losses cost time to simulate even while no request comes."""
+    scaling, faults = scenario.autoscaling, scenario.faults
+    for name, each_s, count in (
+        (
+            "autoscaling.interval_s",
+            scaling and scaling.follows != "fixed" and scaling.interval_s,
+            len(widths),
+        ),
+        ("faults.mean_life_s", faults and faults.mean_life_s, sum(widths)),
+        ("faults.spot_life_s", faults and faults.spot_life_s, sum(widths)),
+    ):
+        if isinstance(each_s, float) and (events := count * span_s / each_s) > _MAX_EVENTS:
+            raise InputError(
+                f"{name} is {each_s:g}, which makes {events:,.0f} events in {span_s:,.0f} s of traffic; "
+                f"the limit is {_MAX_EVENTS:,}. Raise it."
+            )
 
 
 def _of(pool: Pool, replicas: int) -> Pool:

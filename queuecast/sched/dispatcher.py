@@ -23,7 +23,9 @@ Refuse = Callable[[Job, Refusal, float], None]
 class _Lane:
     """The jobs that the same replicas may serve. They never wait behind jobs that need others."""
 
+    replicas: list[int]
     loads: Loads
+    """Without the replicas that are closed: a router's means are over those at work."""
     queue: Queue
     router: Router
 
@@ -213,7 +215,7 @@ class Dispatcher:
         """Send a replica no more. Returns the held jobs that have none left to wait for, which are to `resume`."""
         self._down.add(replica)
         self.close(replica)
-        stranded = [job for job, lane in self._held.items() if self._down.issuperset(lane.loads.replicas)]
+        stranded = [job for job, lane in self._held.items() if self._down.issuperset(lane.replicas)]
         for job in stranded:
             self._let_go(job, served=False)
         return stranded
@@ -225,44 +227,57 @@ class Dispatcher:
     def close(self, replica: int) -> None:
         """Send a replica no more for now. Jobs that have no other wait for it."""
         self._closed.add(replica)
+        self._count_closed(replica)
         self._check_room(replica)
 
     def reopen(self, replicas: Sequence[int], now_s: float) -> None:
         """The router shares out the held jobs among all of them."""
         self._closed.difference_update(replicas)
         for replica in replicas:
+            self._count_closed(replica)
             self._check_room(replica)
         for replica in replicas:
             self._refill(replica, now_s)
 
     def backlog(self, replica: int) -> float:
         """The held jobs, each shared evenly among the replicas that could serve it, open or not."""
-        return sum(lane.loads.held / len(lane.loads.replicas) for lane in self._lanes_of[replica])
+        return sum(lane.loads.held / len(lane.replicas) for lane in self._lanes_of[replica])
+
+    def _count_closed(self, replica: int) -> None:
+        for lane in self._lanes_of[replica]:
+            listed = replica in lane.loads.replicas
+            if listed and replica in self._closed:
+                lane.loads.replicas.remove(replica)
+            elif not listed and replica not in self._closed:
+                insort(lane.loads.replicas, replica)
 
     def _place(self, job: Job) -> _Lane:
         """Where the job belongs or, while all replicas there are down, the best of those that are up."""
         lane = self._lane(place(job, self._targets))
-        if self._down and self._down.issuperset(lane.loads.replicas):
+        if self._down and self._down.issuperset(lane.replicas):
             up = sorted({target for i, target in enumerate(self._target_of) if i not in self._down})
             if placed := place(job, [self._targets[i] for i in up]):
                 return self._lane(tuple(up[i] for i in placed))
         return lane
 
     def _unserved(self, lane: _Lane) -> Refusal | None:
-        if not lane.loads.replicas:
+        if not lane.replicas:
             return Refusal("no_model")
-        return Refusal("no_backend") if self._down and self._down.issuperset(lane.loads.replicas) else None
+        return Refusal("no_backend") if self._down and self._down.issuperset(lane.replicas) else None
 
     def _lane(self, targets: tuple[int, ...]) -> _Lane:
         if targets not in self._lanes:
             replicas = [replica for replica, target in enumerate(self._target_of) if target in targets]
             kv_tokens = [self._targets[target].kv_tokens for target in self._target_of]
+            at_work = [i for i in replicas if i not in self._closed]
             loads = Loads(
-                replicas, [i for i in replicas if self._has_room[i]], self._load, self._waiting, kv_tokens
+                at_work, [i for i in replicas if self._has_room[i]], self._load, self._waiting, kv_tokens
             )
             if self._auto:
                 loads.may_stretch = lambda i: i not in self._closed and self._auto[i].has_room(stretched=True)
-            self._lanes[targets] = lane = _Lane(loads, self._rules.queue(False), self._rules.router())
+            self._lanes[targets] = lane = _Lane(
+                replicas, loads, self._rules.queue(False), self._rules.router()
+            )
             for replica in replicas:
                 self._lanes_of[replica].append(lane)
         return self._lanes[targets]

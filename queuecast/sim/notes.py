@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from queuecast.scenario.policies import routes_by_prefix
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.what_ifs import changes_fleet
 from queuecast.sim.seeds import Intervals
 from queuecast.sim.summary import Summary
 from queuecast.traces.trace import Trace
@@ -30,6 +31,10 @@ def on_queue(
         yield (
             f"Overloaded: the queue{' for ' + ' and '.join(names) if some else ''} grows without bound, so the waits "
             "would be longer still in a longer run. Add replicas or lower the rate."
+            + (
+                " Or the run ended before the fleet had caught up with a loss or a cold start."
+                * changes_fleet(scenario)
+            )
         )
     elif not formed:
         where = "behind --max-in-flight" if scenario.max_in_flight else "in the engine"

@@ -20,3 +20,9 @@ def test_time_to_spare_raises_the_target_only_as_far_as_it_has_been_tried():
     wanted = [scaler.wanted(Usage(40, 4, ended=100), now_s) for now_s in range(100)]
     assert wanted[-1] == 3
     assert scaler.target_in_flight < 15
+
+
+def test_misses_from_waiting_for_a_first_replica_teach_nothing():
+    scaler = BySlo(10, attainment=0.9, settle_s=60)
+    scaler.wanted(Usage(5, 0), 0)
+    assert scaler.wanted(Usage(5, 1, ended=30, tight=30, missed=30), 15) == 1

@@ -44,6 +44,7 @@ def rows(*times_s, replicas=1):
         ({"autoscaling.max_replicas": 10_000, "faults.spares": 1}, "the limit is 10,000"),
         ({"replicas": 2, "faults.losses": [{"at_s": 1, "replica": 2}]}, "faults.losses[0].replica is 2"),
         ({"faults.losses": [{"at_s": 1, "notice_s": 2}]}, "faults.losses[0].notice_s"),
+        ({"autoscaling.interval_s": 1, "requests": 99, "rate": 1e-6}, "autoscaling.interval_s is 1, which"),
         ({"faults.unpaid_s": 301}, "faults.unpaid_s"),
         ({"faults": {"spot_price": 1, "spot_discount": 0.5}}, "keep one"),
         ({"faults.spot_price": 1, "fleet": [{"gpu": "L4"}, {"gpu": "H100"}]}, "Use faults.spot_discount"),

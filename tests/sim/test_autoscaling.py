@@ -4,8 +4,10 @@ import pytest
 from pytest import approx
 
 import queuecast
+from queuecast.cli.comparison import print_comparison
 from queuecast.scenario.autoscaling import Autoscaling, Step
 from queuecast.scenario.scenario import Scenario
+from queuecast.sim.api import sweep
 from queuecast.sim.cluster import run_cluster
 from queuecast.sim.link import Link
 from queuecast.sim.setup import Servers
@@ -112,3 +114,25 @@ def test_the_slo_policy_mends_a_target_that_is_too_high():
         **settings, autoscaling=table, **{"autoscaling.policy": ["load", "slo"]}
     )
     assert by_load.summary.slo_attainment < 0.5 < 0.8 < by_slo.summary.slo_attainment
+
+
+def test_a_router_is_told_only_of_the_replicas_at_work():
+    seen = []
+
+    class Watcher:
+        def choose(self, job, loads):
+            seen.append(list(loads.replicas))
+            return loads.open[0]
+
+    scenario = Scenario(autoscaling=Autoscaling(timetable=(Step(0, 1), Step(200, 3), Step(400, 2))))
+    setup = make_setup(**changing([Servers.plain(make_engine(), PlainTiming())], scenario), router=Watcher)
+    run_cluster(make_trace((0, 10, 1), (300, 10, 1), (500, 10, 1)), setup)
+    assert seen == [[0], [0, 1, 2], [0, 1]]
+
+
+def test_a_comparison_names_the_swept_field_and_shows_what_was_held(capsys):
+    settings = {"requests": 300, "replicas": 2, "autoscaling.cooldown_s": [0, 300], "rate": 0.2}
+    print_comparison(sweep(None, settings), queuecast.compare(**settings))
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "cooldown_s 300 against cooldown_s 0" in printed
+    assert "Replicas held, mean" in printed

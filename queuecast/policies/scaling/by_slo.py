@@ -16,7 +16,8 @@ class BySlo:
 
     Latency alone cannot say how many replicas are needed: it is flat until the queue forms, and then unbounded.
     So misses cut the target in flight by a fifth, and it creeps up again while requests have time to spare.
-    After a cut, nothing is judged for `settle_s`: the new replicas have yet to start.
+    After a cut, nothing is judged for `settle_s`: the new replicas have yet to start. Nor after a time with no
+    replica, whose misses say nothing of load.
     """
 
     def __init__(self, target_in_flight: float, attainment: float, settle_s: float) -> None:
@@ -27,7 +28,9 @@ class BySlo:
         self._ended = self._tight = self._missed = 0
 
     def wanted(self, usage: Usage, now_s: float) -> int:
-        if now_s >= self._settled_s and usage.serving:
+        if not usage.serving:
+            self._settled_s = now_s + self._settle_s
+        elif now_s >= self._settled_s:
             self._ended += usage.ended
             self._tight += usage.tight
             self._missed += usage.missed

@@ -8,6 +8,7 @@ from functools import partial
 from queuecast.policies.admission.gate import Refusal
 from queuecast.policies.job import Job
 from queuecast.policies.routing.placement import place
+from queuecast.scenario.changing_fleet import check_length
 from queuecast.sched.dispatcher import Dispatcher
 from queuecast.sim.clock import at
 from queuecast.sim.cluster import Cluster
@@ -43,13 +44,15 @@ class ChangingCluster(Cluster):
         assert setup.changes is not None
         self._changes = changes = setup.changes
         scaling, self._faults = changes.scenario.autoscaling, changes.scenario.faults
+        widths = [pool.target.replicas for pool in setup.pools]
+        check_length(changes.scenario, widths, 0.0 if setup.clients else trace.span_s or 0.0)
         self._aboard: list[dict[Job, None]] = [{} for _ in self._servers]
         self._losses: Counter[int] = Counter()  # By a request's id.
         self._retried: set[int] = set()
         self._fleet = Fleet(
             self._clock,
             self,
-            [pool.target.replicas for pool in setup.pools],
+            widths,
             scaling.cold_start_s if scaling else 0.0,
             self._faults.spares if self._faults else 0,
         )
