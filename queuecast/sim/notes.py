@@ -31,11 +31,9 @@ def on_queue(
         yield (
             f"Overloaded: the queue{' for ' + ' and '.join(names) if some else ''} grows without bound, so the waits "
             "would be longer still in a longer run. Add replicas or lower the rate."
-            + (
-                " Or the run ended before the fleet had caught up with a loss or a cold start."
-                * changes_fleet(scenario)
-            )
         )
+        if changes_fleet(scenario):
+            yield "That queue may instead be left from a loss or a cold start, which a longer run would outlast."
     elif not formed:
         where = "behind --max-in-flight" if scenario.max_in_flight else "in the engine"
         yield f"No queue formed {where}: requests hardly ever waited together, so their order could not matter."
