@@ -79,10 +79,15 @@ def stated_length(words: list[bytes], cues: frozenset[bytes], unspaced: str) -> 
     """The logarithm of the tokens that "in 300 words" or "two short paragraphs" come to."""
     if unspaced and (found := _UNSPACED.search(unspaced)):
         return _log_tokens(int(found[1]))
+    if cues.isdisjoint(_UNIT_WORDS):
+        return None
     for unit in sorted(cues & _UNIT_WORDS, key=_FINEST_FIRST.__getitem__):
         place = -1
-        for _ in range(min(words.count(unit), _MOST_MENTIONS)):
-            place = words.index(unit, place + 1)
+        for _ in range(_MOST_MENTIONS):
+            try:
+                place = words.index(unit, place + 1)
+            except ValueError:
+                break
             if count := _count_before(words[max(0, place - 2) : place]):
                 return _log_tokens(min(count, 10**6) * TOKENS_PER[unit])
     return None

@@ -1,8 +1,9 @@
 """What the learned predictor sees of a prompt. A change here needs a new version of the weights' format."""
 
 import re
+from dataclasses import dataclass
 from math import log
-from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,6 @@ TRAITS = (
 STATES, STATED = TRAITS.index("states a length"), TRAITS.index("stated length")
 USUAL_LOG_TOKENS = 5.5
 
-_FIRST_KIND = len(TRAITS) - len(KINDS)
 _GRAM_BYTES = 5
 _MULTIPLIER = np.array((0x9E3779B97F4A7C15 << 8 * (8 - _GRAM_BYTES)) % 2**64, np.uint64)
 """Fibonacci hashing. The shift drops the bytes of a 64-bit word that lie past the gram."""
@@ -29,15 +29,24 @@ _SHIFT = np.array(64 - GRAM_BITS, np.uint64)
 _WORD = np.dtype("<u8")
 _PLAIN = bytes(c if c > 127 or chr(c).isalnum() or c in b"+#" else 32 for c in range(256)).lower()
 _NOT_MARKS = bytes(c for c in range(256) if c not in b"\n,?{`=")
-_WIDE_MARKS = (("\uff1f", "?"), ("\u061f", "?"), ("\uff0c", ","), ("\u00bf", " "), ("\u00a1", " "))
+_OTHER_MARKS = (
+    ("\uff1f", "?"),
+    ("\u061f", "?"),
+    ("\uff0c", ","),
+    ("\u00a0", " "),
+    ("\u00bf", " "),
+    ("\u00a1", " "),
+)
 _NOT_EAST_ASIAN = bytes(c for c in range(256) if not 0xE3 <= c <= 0xED)
 """All but the bytes that such characters begin with in UTF-8."""
 _UNSPACED_CUE = re.compile("|".join(UNSPACED_CUES))
-_TRAIT_OF = {word: (_FIRST_KIND + kind, 1.0) for word, kind in KIND_OF.items()}
+_KIND_TRAITS = [(place, 1.0) for place in range(len(TRAITS) - len(KINDS), len(TRAITS))]
+_KIND_WORDS = frozenset(KIND_OF)
 _CUES = frozenset((*KIND_OF, *TOKENS_PER))
 
 
-class Features(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Features:
     grams: NDArray[np.int64]
     """The bucket of each run of five bytes, which needs no notion of a word. Each counts 1 / √(their number)."""
     traits: list[tuple[int, float]]
@@ -46,10 +55,10 @@ class Features(NamedTuple):
 
 def features(turn: str) -> Features:
     if not turn.isascii():
-        turn = turn.lower()
-        for wide, plain in _WIDE_MARKS:
-            turn = turn.replace(wide, plain)
-    text = turn.encode("utf-8", "replace")
+        turn = normalize("NFC", turn).lower()
+        for mark, plain in _OTHER_MARKS:
+            turn = turn.replace(mark, plain)
+    text = turn.strip().encode("utf-8", "replace")[: MOST_GRAMS - 1]
     plain_text = b" %b       " % text.translate(_PLAIN)
     hashes = np.ndarray(len(plain_text) - 7, _WORD, plain_text, 0, 1) * _MULTIPLIER
     hashes >>= _SHIFT
@@ -60,7 +69,7 @@ def features(turn: str) -> Features:
     if unspaced:
         words += map(UNSPACED_CUES.__getitem__, _UNSPACED_CUE.findall(unspaced))
     cues = _CUES.intersection(words)
-    traits += sorted({_TRAIT_OF[word] for word in cues if word in _TRAIT_OF})
+    traits += map(_KIND_TRAITS.__getitem__, sorted(set(map(KIND_OF.__getitem__, cues & _KIND_WORDS))))
     if (stated := stated_length(words, cues, unspaced)) is not None:
         traits += (STATES, 1.0), (STATED, stated - USUAL_LOG_TOKENS)
     return Features(hashes.view(np.int64), traits)
@@ -81,7 +90,7 @@ def _shape(text: bytes) -> list[tuple[int, float]]:
         traits.append((4, log(1 + commas) / 2))
     if questions:
         traits.append((5, min(questions, 3) / 2))
-        if text.rstrip().endswith(b"?"):
+        if text.endswith(b"?"):
             traits.append((6, 1.0))
     if len(marks) > lines + commas + questions:
         traits.append((7, 1.0))

@@ -116,11 +116,11 @@ class Learned:
         opening, turn = split_prompt(job.prompt)
         if opening:  # A system prompt tells one application from another.
             groups.append(_OPENING + crc32(opening.encode("utf-8", "replace"), model) % _TABLE)
-        grams, traits = features(turn)
+        seen, trait_weights = features(turn), weights.traits
         trained = weights.intercept + weights.models.get(job.model, 0.0)
-        for slot, value in traits:
-            trained += weights.traits[slot] * value
-        return _View(trained, grams, traits, groups)
+        for slot, value in seen.traits:
+            trained += trait_weights[slot] * value
+        return _View(trained, seen.grams, seen.traits, groups)
 
 
 def _estimate(view: _View, lessons: Lessons) -> float:

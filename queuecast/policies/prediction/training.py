@@ -41,7 +41,8 @@ class Examples:
 def make_examples(jobs: Sequence[Job], output_tokens: Ints) -> Examples:
     columns, values = [], []
     for job in jobs:
-        grams, traits = features(split_prompt(job.prompt)[1])
+        seen = features(split_prompt(job.prompt)[1])
+        grams, traits = seen.grams, seen.traits
         places = [*(BUCKETS + place for place, _ in traits), BUCKETS + len(TRAITS)]
         columns.append(np.concatenate([grams, places], dtype=np.int32))
         values.append(np.concatenate([np.full(len(grams), len(grams) ** -0.5), [v for _, v in traits], [1]]))

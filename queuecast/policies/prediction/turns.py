@@ -1,6 +1,6 @@
 """Where the question is in a prompt. A chat is laid out as lines: a role, its text, the next role, and so on."""
 
-END_CHARS = 256
+END_CHARS = 192
 """Of a long turn only so much of each end is read: that is where people say what they want."""
 OPENING_CHARS = 128
 
@@ -10,11 +10,11 @@ _USER = "\nuser\n", "\nUser:"
 
 def split_prompt(prompt: str) -> tuple[str, str]:
     """How the prompt opens, if anything comes before the last user turn; and the two ends of that turn."""
-    since = max(0, len(prompt) - _SEARCHED_CHARS)
+    since = len(prompt) - _SEARCHED_CHARS
     start = 5 if prompt.startswith("user\n") else 0
     opening = ""
     for mark in _USER:
-        if (found := prompt.rfind(mark, max(since, start))) >= 0:
+        if (found := prompt.rfind(mark, since if since > start else start)) >= 0:
             start, opening = found + len(mark), prompt[: min(found, OPENING_CHARS)]
     if len(prompt) - start <= 2 * END_CHARS:
         return opening, prompt[start:]
