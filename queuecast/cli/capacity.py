@@ -16,7 +16,9 @@ from queuecast.cli.output import (
 if TYPE_CHECKING:
     from queuecast.plan.limit import Capacity
 
-ATTAINMENT = Flag(frozenset([float]), "The share of requests that must meet the SLO. [default: 0.99]")
+ATTAINMENT = Flag(
+    frozenset([float]), "The share of requests that must meet the SLO. [default: 0.99]", "Results"
+)
 FLAGS = {"attainment": ATTAINMENT, **RUNNER_FLAGS}
 
 

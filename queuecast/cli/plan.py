@@ -13,20 +13,20 @@ from queuecast.scenario.load import load_scenario
 _TEXT, _WHOLE, _NUMBER = frozenset([str]), frozenset([int]), frozenset([float])
 FLAGS = {
     "gpus": Flag(
-        _TEXT, "The types to choose from. By default --gpu, or else all with a price.", metavar="A,B"
+        _TEXT, "The types to choose from. By default --gpu, or else all with a price.", "Fleet", "A,B"
     ),
-    "attainment": ATTAINMENT,
-    "out": Flag(_TEXT, "Save the plan as a scenario, for simulate and proxy.", metavar="FILE"),
     "tps": Flag(
-        _TEXT, "The parallel degrees to choose from. By default --tp, or else 1,2,4,8.", metavar="N,N"
+        _TEXT, "The parallel degrees to choose from. By default --tp, or else 1,2,4,8.", "Fleet", "N,N"
     ),
-    "prices": Flag(_TEXT, "Dollars a GPU-hour: H100=2.5,L4=0.4, or a table with gpu and per_hour."),
-    "available": Flag(_TEXT, "The most GPUs of a type: H100=16,L4=40."),
-    "budget": Flag(_NUMBER, "The most dollars an hour."),
-    "spares": Flag(_WHOLE, "Replicas that may be lost without missing the SLO. [default: 0]"),
-    "pools": Flag(frozenset([bool]), "Also try separate prefill and decode pools."),
-    "table": Flag(_TEXT, "Measured rates in Mélange's format, in place of simulated ones.", metavar="FILE"),
-    "time_limit_s": Flag(_NUMBER, "For the ILP's solver. [default: 10]"),
+    "prices": Flag(_TEXT, "Dollars a GPU-hour: H100=2.5,L4=0.4, or a table with gpu and per_hour.", "Fleet"),
+    "available": Flag(_TEXT, "The most GPUs of a type: H100=16,L4=40.", "Fleet"),
+    "budget": Flag(_NUMBER, "The most dollars an hour.", "Fleet"),
+    "spares": Flag(_WHOLE, "Replicas that may be lost without missing the SLO. [default: 0]", "Fleet"),
+    "table": Flag(_TEXT, "Measured rates in Mélange's format, in place of simulated ones.", "Fleet", "FILE"),
+    "time_limit_s": Flag(_NUMBER, "For the ILP's solver. [default: 10]", "Fleet"),
+    "pools": Flag(frozenset([bool]), "Also try separate pools.", "Prefill and decode pools"),
+    "attainment": ATTAINMENT,
+    "out": Flag(_TEXT, "Save the plan as a scenario, for simulate and proxy.", "Results", "FILE"),
     **RUNNER_FLAGS,
 }
 

@@ -1,6 +1,6 @@
 """`plan` and `capacity`, as Python calls them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike, fspath
 
 from msgspec import structs
@@ -17,6 +17,7 @@ from queuecast.plan.table import plan_from_table, read_rates
 from queuecast.plan.terms import USUAL_ATTAINMENT, read_terms, without_fleet
 from queuecast.scenario.load import Source, load_scenario
 from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.what_ifs import changes_fleet
 from queuecast.sim.sweeps import Progress, Runner
 
 File = str | PathLike[str]
@@ -71,16 +72,18 @@ def plan(
                 f"{name} is for the plan to choose. To try a fleet of your own, use simulate or capacity."
             )
     loaded = load_scenario(scenario, settings, sidecar="max_in_flight" not in settings)
-    given = _with_prices(without_fleet(loaded), prices)
+    given = _with_prices(without_fleet(_fixed(loaded)), prices)
     rates = None if terms.table is None else read_rates(terms.table)
     if rates and not (given.trace or given.synthetic):
         return plan_from_table(rates, given, terms)
     with Runner(jobs, ray) as runner:
         found = checked.checked_plan(given, terms, rates, Lab(runner, progress, checked.STEPS))
+    notes = list(_on_changes(loaded))
     if flags := parse_vllm_args(loaded.vllm_args).unmodelled:
-        note = f"These flags of vLLM are not modelled, and are left out of the plan: {', '.join(flags)}."
-        return structs.replace(found, notes=(note, *found.notes))
-    return found
+        notes.append(
+            f"These flags of vLLM are not modelled, and are left out of the plan: {', '.join(flags)}."
+        )
+    return structs.replace(found, notes=(*notes, *found.notes))
 
 
 def capacity(
@@ -99,7 +102,17 @@ def capacity(
     wanted = read_terms({"attainment": attainment}).attainment
     loaded = load_scenario(scenario, settings)
     with Runner(jobs, ray) as runner:
-        return limit.find_capacity(loaded, wanted, Lab(runner, progress, limit.STEPS))
+        found = limit.find_capacity(_fixed(loaded), wanted, Lab(runner, progress, limit.STEPS))
+    return structs.replace(found, notes=(*_on_changes(loaded), *found.notes))
+
+
+def _fixed(scenario: Scenario) -> Scenario:
+    return structs.replace(scenario, autoscaling=None, faults=None)
+
+
+def _on_changes(scenario: Scenario) -> Iterator[str]:
+    if changes_fleet(scenario):
+        yield "This is for a fixed fleet that never fails: [autoscaling] and [faults] were left out."
 
 
 def _with_prices(scenario: Scenario, prices: Mapping[str, object] | File | None) -> Scenario:

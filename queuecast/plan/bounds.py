@@ -70,9 +70,15 @@ class Fluid:
         self.running = self.steps / self.pace
         """Requests in the batch at the stable rate."""
 
+        # In a full cache, answers grow at the cost of preempted requests, which compute those tokens again.
+        # With prefix caching they lose nothing while the room that the last admission left is used up.
+        grown, room = self._decodes, float((inputs - sizes.shared).mean()) / 2
+        self._recomputed = grown * grown / (grown + room) if engine.prefix_cache else grown
+        self._preemptions = grown / (2 * room + grown / 5)
+
     @property
     def stable_rate_rps(self) -> float:
-        return self.rate_rps(self.pace)
+        return min(self.memory_rate_rps, self.compute_rate_rps)
 
     @property
     def compute_rate_rps(self) -> float:
@@ -82,7 +88,7 @@ class Fluid:
     @property
     def memory_rate_rps(self) -> float:
         """With a full cache, and steps as long as they are at the stable rate."""
-        return 1 / (self.memory_pace * self.step_s(self.pace))
+        return 1 / (self.memory_pace * self.step_s(self.pace, self.memory_pace > self.compute_pace))
 
     def rate_rps(self, pace: float) -> float:
         return 1 / (pace * self.step_s(pace))
@@ -94,11 +100,12 @@ class Fluid:
             pace *= 1.08
         return pace
 
-    def step_s(self, pace: float) -> float:
+    def step_s(self, pace: float, preempting: bool = False) -> float:
         """The mean. Prompts come in lumps, so some steps hold chunks of them and the others only decode."""
-        decodes, tokens = self._decodes / pace, self._prefill / pace
+        decodes, tokens = self._decodes / pace, (self._prefill + preempting * self._recomputed) / pace
+        partial_chunks = (self._last_chunk_room + preempting * self._preemptions) / pace
         filled = min(1.0, tokens / max(self._budget - decodes, 1))
-        mixed = 1 - (1 - filled) * exp(-self._last_chunk_room / pace / max(1 - filled, 1e-9))
+        mixed = 1 - (1 - filled) * exp(-partial_chunks / max(1 - filled, 1e-9))
         whole = max(1, round(decodes)) if self._decodes else 0
         chunks = max(1, round(1 / pace / mixed))
         mixed_s = self._timing.batch_s(whole, chunks, max(chunks, round(tokens / mixed)))

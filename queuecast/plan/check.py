@@ -14,6 +14,7 @@ from queuecast.scenario.scenario import Scenario
 
 _LEAST_STRETCH = 2000
 _STRETCHES = 7
+_MOST_ADDED = 16
 _CHANCE = 1.2
 """A stretch on its own is routed otherwise than within its trace, and so may miss a little more."""
 
@@ -81,6 +82,15 @@ class Check:
             return None
         found = yield from _least(lambda n: self.holds(scaled(fleet, n)), screened, screened, most)
         return None if found is None else scaled(fleet, found)
+
+    def grow_pool(self, fleet: Fleet, place: int, under: Fleet) -> Search[Fleet | None]:
+        """With the fewest more replicas in one pool that hold, while it costs less than `under`."""
+        market, least = self.market, fleet[place].replicas + 1
+        sizes = (with_replicas(fleet, place, n) for n in range(least, least + _MOST_ADDED))
+        fleets = [each for each in sizes if market.allows(each) and market.rank(each) < market.rank(under)]
+        last = len(fleets) - 1
+        found = yield from _least(lambda i: self.holds(fleets[i]), last, 0, last)
+        return None if found is None else fleets[found]
 
     def shrink(self, fleet: Fleet, *, proved: bool = False) -> Search[Fleet]:
         """Until it breaks without any one of its replicas. `proved`: on all the traffic, and not on a stretch."""

@@ -1,6 +1,6 @@
 """A plan from start to end: the candidates, the search, and what stands beside its answer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import structs
 
@@ -23,7 +23,6 @@ from queuecast.scenario.policies import make_queue, make_router
 from queuecast.scenario.pools import build_pools, cost_per_hour
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.write import as_toml
-from queuecast.sim.predictors import PREDICTORS
 from queuecast.traces.trace import Trace
 
 STEPS = search.STEPS + 5
@@ -74,7 +73,7 @@ def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -
         return next((described(check, each) for each in fleets), None)
 
     answer = (
-        f"Rent {option.name} for {dollars(option.cost_per_hour)} an hour: at {demand.rate_rps:,.3g} requests a "
+        f"Rent {option.name} for {dollars(option.cost_per_hour)} an hour: at {round(demand.rate_rps, 2) or demand.rate_rps:,g} requests a "
         f"second, {share(verdict.attainment)} of requests are {slo_in_words(scenario)}"
     )
     return Plan(
@@ -101,6 +100,7 @@ def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -
         trust=verdict.trust,
         notes=(
             *_notes(given, terms, planner, fleet),
+            *_on_scarcity(available, headroom.option, sustained),
             *on_gap(ilp),
             *(note for note in verdict.notes if not any(words in note for words in _SAID_OTHERWISE)),
         ),
@@ -111,7 +111,7 @@ def _predicting(scenario: Scenario, trace: Trace) -> Scenario:
     """With a predictor that the proxy can run, and that does not know the answers."""
     if scenario.predictor not in (None, *_FORESIGHT):
         return scenario
-    name = "learned" if trace.prompt and any(trace.prompt) and "learned" in PREDICTORS else "history"
+    name = "learned" if any(trace.prompt or ()) or scenario.predictor_weights else "history"
     return structs.replace(scenario, predictor=name, predictor_error=None)
 
 
@@ -122,6 +122,13 @@ def _only_briefly(trace: Trace, sustained: Option | None) -> str:
         else "plan on more --requests"
     )
     return f", but only for the {trace.span_s:,.0f} s of this trace. It does not hold if the traffic goes on: {mend}."
+
+
+def _on_scarcity(available: Mapping[str, int], *larger: Option | None) -> Iterator[str]:
+    for option in filter(None, larger):
+        for gpu, most in available.items():
+            if sum(pool.replicas * pool.tp for pool in option.fleet if pool.gpu == gpu) > most:
+                yield f"{option.name} takes more than the {most:,} × {gpu} that are available."
 
 
 def _notes(given: Scenario, terms: Terms, planner: search.Planner, fleet: Fleet) -> Iterator[str]:

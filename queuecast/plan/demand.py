@@ -58,7 +58,8 @@ def demand_of(scenario: Scenario, whole: Trace) -> Demand:
         )
 
     sizes = Sizes(trace.input_tokens.astype(float), trace.output_tokens.astype(float), cached, cached)
-    return Demand(whole.rate_rps, trace, sizes, work(trace), slo_s("slo_ttft_ms"), slo_s("slo_tpot_ms"))
+    rate_rps = scenario.rate * scenario.speedup if scenario.rate else whole.rate_rps
+    return Demand(rate_rps, trace, sizes, work(trace), slo_s("slo_ttft_ms"), slo_s("slo_tpot_ms"))
 
 
 def _halves(rows: Ints, tokens: Floats) -> list[Ints]:

@@ -24,6 +24,7 @@ ASSUMED_ERROR = 0.3
 _SETTLED = 20
 """A trace that lasts so many times as long as its mean request has shown its steady state."""
 _MOST_REPEATED_REQUESTS = 30_000
+_LEAST_REPEATS = 4
 _MOST_GROWTH = 4
 
 
@@ -37,7 +38,7 @@ def headroom(check: Check, fleet: Fleet, error: float) -> Search[Found | None]:
     slower = 1 + error
     classes = {name: _tightened(terms, slower) for name, terms in check.scenario.classes.items()}
     scenario = structs.replace(_tightened(check.scenario, slower), classes=classes)
-    slowed = Check(scenario, check.traffic, check.attainment, _unlimited(check), slower)
+    slowed = Check(scenario, check.traffic, check.attainment, check.market, slower)
     return (yield from _grown(slowed, fleet, round(slower * size(fleet))))
 
 
@@ -52,13 +53,13 @@ def sustained(check: Check, fleet: Fleet) -> Search[Found | None]:
     """The fleet that holds on the trace repeated. Where that would still be short, theory has to agree."""
     trace = check.traffic.first
     wanted = ceil(4 * _SETTLED * (check.verdicts[fleet].e2e_s.mean or 0) / (trace.span_s or 1))
-    wanted = max(wanted, 4)
+    wanted = max(wanted, _LEAST_REPEATS)
     repeats = max(2, min(wanted, _MOST_REPEATED_REQUESTS // len(trace)))
     longer = Check(
-        check.scenario, Traffic.of(resize(trace, repeats * len(trace))), check.attainment, _unlimited(check)
+        check.scenario, Traffic.of(resize(trace, repeats * len(trace))), check.attainment, check.market
     )
     stable = max(size(fleet), ceil(size(fleet) * _load(check, fleet)))
-    least = fleet if repeats == wanted else longer.market.scaled(fleet, stable)
+    least = fleet if repeats == wanted else Market({}, 0).scaled(fleet, stable)
     return (yield from _grown(longer, least, stable))
 
 
@@ -71,9 +72,7 @@ def under_policies(check: Check, fleet: Fleet) -> Search[dict[str, Found | None]
     def under(name: str) -> Search[Found | None]:
         if name == scenario.policy:
             return fleet, check.verdicts[fleet]
-        other = Check(
-            structs.replace(scenario, policy=name), check.traffic, check.attainment, _unlimited(check)
-        )
+        other = Check(structs.replace(scenario, policy=name), check.traffic, check.attainment, check.market)
         if (smaller := (yield from other.shrink(fleet))) != fleet:
             return smaller, other.verdicts[smaller]
         return (yield from _grown(other, fleet, size(fleet))) if name == "fcfs" else None
@@ -91,19 +90,24 @@ def fill_frontier(check: Check, fleet: Fleet) -> Search[None]:
 
 
 def _grown(check: Check, fleet: Fleet, guess: int) -> Search[Found | None]:
+    """In proportion or, where that costs less, by its cheapest replicas alone. Past the GPUs available if it must."""
     start = check.market.scaled(fleet, guess) if len(fleet) == 1 else fleet
     grown = yield from check.fit(start, _MOST_GROWTH * guess + 4, least=size(fleet))
-    return None if grown is None else (grown, check.verdicts[grown])
+    if grown is None and check.market.available:
+        check.market = Market({}, check.market.spares)
+        return (yield from _grown(check, fleet, guess))
+    if grown is None:
+        return None
+    if len(fleet) > 1:
+        place = min(range(len(fleet)), key=lambda i: fleet[i].candidate.share_per_hour)
+        grown = (yield from check.grow_pool(fleet, place, under=grown)) or grown
+    return grown, check.verdicts[grown]
 
 
 def _load(check: Check, fleet: Fleet) -> float:
     scenario, trace = check.scenario_with(fleet), check.traffic.first
     theory = stability(scenario, build_pools(scenario), trace)
     return (trace.rate_rps or 0) / theory.rate_rps if theory else 0.0
-
-
-def _unlimited(check: Check) -> Market:
-    return Market({}, check.market.spares)
 
 
 def _tightened(terms: S, factor: float) -> S:

@@ -55,12 +55,15 @@ def runners_up(check: Check, plan: Fleet) -> list[Option]:
 def frontier(check: Check, plan: Fleet) -> list[Option]:
     """A fleet whose queue grows has no lasting attainment: it is shown only below what was asked for."""
     verdicts, points = check.verdicts, list[Fleet]()
-    for fleet in sorted(
-        verdicts, key=lambda f: (check.market.rank(f)[0], f != plan, -verdicts[f].attainment)
-    ):
+
+    def cost(fleet: Fleet) -> float:
+        return check.market.rank(fleet)[0]
+
+    for fleet in sorted(verdicts, key=lambda f: (cost(f), f != plan, -verdicts[f].attainment)):
         verdict = verdicts[fleet]
         misleads = verdict.queue_grows and verdict.attainment >= check.attainment
-        if not misleads and (not points or verdict.attainment > verdicts[points[-1]].attainment):
+        better = not points or verdict.attainment > verdicts[points[-1]].attainment
+        if better and not misleads and not (points and cost(fleet) == cost(points[-1])):
             points.append(fleet)
     return [described(check, fleet) for fleet in points]
 

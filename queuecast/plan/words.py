@@ -23,8 +23,7 @@ def slo_in_words(scenario: Scenario) -> str:
 
 def share(fraction: float) -> str:
     """Rounded down, so that a miss never reads as a pass."""
-    digits = 1000 if 0.001 <= fraction <= 0.999 else 100_000
-    return f"{floor(fraction * digits + 1e-6) * 100 / digits:g}%"
+    return f"{floor(fraction * 10_000 + 1e-6) / 100:g}%"
 
 
 def dollars(amount: float) -> str:
