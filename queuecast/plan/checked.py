@@ -72,8 +72,9 @@ def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -
     def first(fleets: Iterator[Fleet]) -> Option | None:
         return next((described(check, each) for each in fleets), None)
 
+    shown_rps = round(demand.rate_rps, 2) or demand.rate_rps
     answer = (
-        f"Rent {option.name} for {dollars(option.cost_per_hour)} an hour: at {round(demand.rate_rps, 2) or demand.rate_rps:,g} requests a "
+        f"Rent {option.name} for {dollars(option.cost_per_hour)} an hour: at {shown_rps:,g} requests a "
         f"second, {share(verdict.attainment)} of requests are {slo_in_words(scenario)}"
     )
     return Plan(
@@ -121,7 +122,8 @@ def _only_briefly(trace: Trace, sustained: Option | None) -> str:
         if sustained
         else "plan on more --requests"
     )
-    return f", but only for the {trace.span_s:,.0f} s of this trace. It does not hold if the traffic goes on: {mend}."
+    span_s = round(trace.span_s or 0, 1)
+    return f", but only for the {span_s:,g} s of this trace. It does not hold if the traffic goes on: {mend}."
 
 
 def _on_scarcity(available: Mapping[str, int], *larger: Option | None) -> Iterator[str]:

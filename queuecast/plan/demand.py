@@ -43,7 +43,8 @@ class Demand:
 
 def demand_of(scenario: Scenario, whole: Trace) -> Demand:
     if whole.rate_rps is None:
-        raise InputError(f"All of {whole.name} arrives at once, so it has no rate to plan for. Give --rate.")
+        mend = "more --requests" if len(whole) == 1 else "--rate"
+        raise InputError(f"All of {whole.name} arrives at once, so it has no rate to plan for. Give {mend}.")
     trace = label(whole, scenario, [], scenario.seed)
     if len(trace) > _MOST_ROWS:
         last = len(trace) - 1 if trace.prefixes is None else _MOST_ROWS - 1

@@ -17,6 +17,13 @@ T = TypeVar("T")
 Search = Generator[list[Trial], list[Verdict], T]
 
 _REQUEST_S = 6e-5
+_REQUESTS_PER_REPLICA = 30
+
+
+def _effort(trial: Trial) -> int:
+    """In requests. Each replica takes as long to build and watch as some of them take to serve."""
+    replicas = sum(entry.replicas or 1 for entry in trial.scenario.fleet)
+    return len(trial.traffic) + _REQUESTS_PER_REPLICA * replicas
 
 
 def ask(trial: Trial) -> Search[Verdict]:
@@ -78,7 +85,7 @@ class Lab:
     def _verdicts(self, trials: list[Trial]) -> list[Verdict]:
         keys = [msgspec.msgpack.encode(trial_key(trial)) for trial in trials]
         new = {key: trial for key, trial in zip(keys, trials, strict=True) if key not in self._known}
-        requests = sum(len(trial.traffic) for trial in new.values())
+        requests = sum(map(_effort, new.values()))
         self.requests += requests
         # A policy of the user's may import code whose changes no key would show.
         cached = all(orders(trial.scenario) <= set(ORDERINGS) for trial in trials)

@@ -14,24 +14,25 @@ class Reuse:
         self._outputs: list[int] = trace.output_tokens.tolist()
         self._ends = None if trace.prefixes is None else shared_stretches(trace)
 
-    def tokens(self, *, kv_tokens: float = inf, requests: float = inf, caches: int = 1) -> Floats:
-        """The tokens of each prompt that were last used within so many new tokens, and so many requests.
+    def tokens(self, *, kv_tokens: float = inf, running: float = inf, caches: int = 1) -> Floats:
+        """The tokens of each prompt that were last used within so many new tokens.
 
+        With so many requests `running`, they count for the part of its life in which that last user holds them too.
         The requests are dealt out in turn to `caches` that share nothing.
         """
         found = np.zeros(len(self._inputs))
         for cache in range(caches if self._ends else 0):
             assert self._ends is not None
-            used: dict[Stretch, tuple[int, int]] = {}
-            written = 0
+            used: dict[Stretch, tuple[float, int]] = {}
+            written = 0.0
             for count, row in enumerate(range(cache, len(found), caches)):
-                hit, stretch = 0, self._ends[row]
+                hit, stretch = 0.0, self._ends[row]
                 while stretch is not None:
-                    last = used.get(stretch)
-                    if not hit and last and written - last[0] <= kv_tokens and count - last[1] <= requests:
-                        hit = min(stretch.end_token, self._inputs[row] - 1)
+                    if (last := used.get(stretch)) and written - last[0] <= kv_tokens:
+                        tokens = stretch.end_token - (stretch.parent.end_token if stretch.parent else 0)
+                        hit += tokens * max(0.0, 1 - (count - last[1]) / running)
                     used[stretch] = written, count
                     stretch = stretch.parent
-                found[row] = hit
+                found[row] = min(hit, self._inputs[row] - 1)
                 written += self._inputs[row] - hit + self._outputs[row]
         return found

@@ -28,7 +28,8 @@ _WORTH_FITTING = 1.15
 def generous(fleet: Fleet, demand: Demand) -> int:
     """So many replicas are nearly idle: more would not help."""
     stable_rps = min(part.candidate.stable_rps for part in fleet) or inf
-    return min(MAX_REPLICAS, max(32, 4 * size(fleet), ceil(40 * demand.rate_rps / stable_rps)))
+    idle = max(32, 4 * size(fleet), ceil(40 * demand.rate_rps / stable_rps))
+    return min(idle, MAX_REPLICAS, max(len(demand.trace), len(fleet)))
 
 
 class Planner:

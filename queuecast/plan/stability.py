@@ -81,7 +81,7 @@ def _fluid(scenario: Scenario, pool: Pool, trace: Trace, reuse: Reuse, rows: Boo
         joined, caches = (replicas, 1) if routes_by_prefix(scenario) else (1, replicas)
         cached = reuse.tokens(kv_tokens=joined * pool.target.kv_tokens, caches=caches)
         for _ in range(3):  # What is shared depends on the batch, and the batch on what is shared.
-            shared = reuse.tokens(requests=joined * found.running, caches=caches)
+            shared = reuse.tokens(running=joined * found.running, caches=caches)
             found = fluid(np.maximum(cached, shared), shared)
     return found
 

@@ -17,6 +17,8 @@ from queuecast.traces.log import OK, RequestLog
 from queuecast.traces.trace import Trace, whole_microseconds
 
 _QUANTILES = np.linspace(0, 1, 1001)
+_USUAL_WAIT_S = 0.5
+"""In a trace of a second or two, the wait for the front end and the next step looks like a growing queue."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,7 @@ def run_trial(trial: Trial) -> Verdict:
     return Verdict(
         attainment=summary.slo_attainment or 0.0,
         served=summary.completed / summary.requests,
-        queue_grows=result.queue_grows,
+        queue_grows=result.queue_grows and (summary.queue_s.p99 or 0) > _USUAL_WAIT_S,
         ttft_ms=summary.ttft_ms,
         tpot_ms=summary.tpot_ms,
         e2e_s=summary.e2e_s,
