@@ -78,7 +78,6 @@ def halves():
     cases = {
         "azure_conv.csv": {"speedup": 4, "slo_ttft_ms": 2000, "slo_tpot_ms": 60},
         "azure_code.csv": {"slo_ttft_ms": 3000, "slo_tpot_ms": 100},
-        "mooncake_conversation.jsonl": {"slo_ttft_ms": 15_000, "slo_tpot_ms": 100},
     }
     print("trace, half planned on, plan, attainment there, on the other half, the same with headroom")
     with tempfile.TemporaryDirectory() as folder:

@@ -19,7 +19,7 @@ from queuecast.scenario.scenario import MAX_REPLICAS
 STEPS = 7
 _GPU_TYPES = 3
 _OFFERS, _OFFERS_IF_LIMITED = 4, 8
-_SWAP_REQUESTS, _SWAP_TRIALS = 36_000, 150
+_SWAP_REQUESTS, _SWAP_TRIALS = 36_000, 100
 """What may be spent on fleets of one kind, and again on mixes, since the last one that held."""
 _AT_ONCE = 4
 _WORTH_FITTING = 1.15
