@@ -19,6 +19,7 @@ from queuecast.sched.sockets import KEEP_ALIVE_S, allow_many_sockets
 KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
 CONNECT_S = 10.0
 PAGE_S = 30.0
+MOST_PAGE_BYTES = 16 << 20
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -35,7 +36,12 @@ class Endpoint:
         """A page's status and body. Raises one of NETWORK_ERRORS."""
         timeout = aiohttp.ClientTimeout(total=PAGE_S, sock_connect=CONNECT_S)
         async with self.session.get(self.root + path, timeout=timeout, allow_redirects=False) as response:
-            return response.status, await response.read()
+            body = bytearray()
+            async for data in response.content.iter_any():
+                body += data
+                if len(body) > MOST_PAGE_BYTES:
+                    raise aiohttp.ClientPayloadError(f"{path} is larger than {MOST_PAGE_BYTES >> 20} MiB")
+            return response.status, bytes(body)
 
     async def page(self, path: str) -> bytes:
         """A page that a server need not have: empty if it has not."""

@@ -4,24 +4,31 @@ from dataclasses import dataclass
 from io import BytesIO
 from math import isnan, nan
 from time import perf_counter
+from typing import Annotated
 
 import aiohttp
 import msgspec
 
 from queuecast.sched.bench.endpoint import JSON_ERRORS, NETWORK_ERRORS, Endpoint
+from queuecast.traces.settings import MAX_TOKENS
 from queuecast.traces.status import ABORTED, FAILED, OK, REJECTED
+
+MOST_EVENT_BYTES = 4 << 20
 
 _REFUSALS = (400, 413, 422, 429, 503)
 _JSON = {"Content-Type": "application/json"}
 
 
+_Tokens = Annotated[int, msgspec.Meta(ge=-MAX_TOKENS, le=MAX_TOKENS)] | None
+
+
 class _Details(msgspec.Struct):
-    cached_tokens: int | None = None
+    cached_tokens: _Tokens = None
 
 
 class Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_tokens: _Tokens = None
+    completion_tokens: _Tokens = None
     prompt_tokens_details: _Details | None = None
 
 
@@ -84,7 +91,7 @@ class Exchange:
     def cached_tokens(self) -> int:
         """-1 if the server did not say."""
         details = self.usage and self.usage.prompt_tokens_details
-        return -1 if not details or details.cached_tokens is None else details.cached_tokens
+        return -1 if not details or details.cached_tokens is None else max(-1, details.cached_tokens)
 
 
 class _BadStreamError(Exception):
@@ -122,6 +129,8 @@ async def _read_stream(response: aiohttp.ClientResponse, exchange: Exchange) -> 
     async for data in response.content.iter_any():
         now_s = perf_counter()
         *lines, rest = (rest + data).split(b"\n")
+        if len(rest) > MOST_EVENT_BYTES:
+            raise _BadStreamError(f"the stream has a line of more than {MOST_EVENT_BYTES >> 20} MiB")
         for line in lines:
             if line.startswith(b"data:") and (event := line[5:].strip()):
                 if event == b"[DONE]":
