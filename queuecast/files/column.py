@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from queuecast.files.csv_rows import unguard
 from queuecast.files.errors import InputError, shown
+from queuecast.files.formulas import unguard
 from queuecast.files.numbers import NO_VALUE, evident_decimal_mark, is_number, plain_number
 from queuecast.files.rows import Source
 

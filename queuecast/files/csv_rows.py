@@ -1,21 +1,22 @@
-"""The rows of delimited text, and the guard that keeps our own cells from being formulas."""
+"""The rows of delimited text."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
 
+from queuecast.files.documents import MAX_VALUES, check_values
 from queuecast.files.errors import InputError
-from queuecast.files.numbers import evident_decimal_mark, is_number
+from queuecast.files.numbers import NO_VALUE, evident_decimal_mark, is_number
 from queuecast.files.rows import BATCH_ROWS, COMMENT_MARKS, Batch, Source, name_key
 from queuecast.files.text import LINE_LIMIT_CHARS
 
 SEPARATORS = ",;\t| "
 HEADER_SEARCH_LINES = 40
+MAX_CELL_LINES = 1_000_000
+"""Or a quote that is never closed would take in the whole file."""
 
-_NEEDS_GUARD = re.compile(r"[=+\-@'\s]|.*\s\Z", re.DOTALL)
 _TOTALS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Grand total", "Sum", "SUM"})
 
 
@@ -25,15 +26,6 @@ class _Header:
     names: list[str]
     lines: int
     """Up to its end, with any title above it."""
-
-
-def guard(text: str) -> str:
-    """Behind an apostrophe, a cell is no formula to a spreadsheet, and keeps its outer spaces."""
-    return f"'{text}" if _NEEDS_GUARD.match(text) else text
-
-
-def unguard(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _NEEDS_GUARD.match(cell, 1) else cell.strip()
 
 
 def csv_batches(lines: Iterator[str], source: Source, expect: set[str], closing: str) -> Iterator[Batch]:
@@ -64,10 +56,17 @@ def _decimal_mark(columns: list[Sequence[str]], separator: str) -> str | None:
     """The one that the columns agree on. With no evidence, a point, unless semicolons hint at a comma."""
     if separator == "," and not any("," in "".join(column) for column in columns):
         return "."
-    marks = set(map(evident_decimal_mark, columns)) - {None}
-    if not marks and separator != ";":
+    numeric = (
+        cells for cells in columns if all(map(_may_be_number, cells))
+    )  # "1,5" among names says nothing.
+    marks = set(map(evident_decimal_mark, numeric)) - {None}
+    if (not marks and separator != ";") or ("." in marks and separator == ","):
         return "."
     return marks.pop() if len(marks) == 1 else None
+
+
+def _may_be_number(cell: str) -> bool:
+    return cell.isdecimal() or is_number(cell) or cell.strip().lower() in NO_VALUE
 
 
 def _split_plain(some: list[str], header: _Header) -> list[Sequence[str]] | None:
@@ -94,7 +93,11 @@ def _parse(
 
     A quoted cell may run on into `rest`. If `closed`, a whole row has something in its last cell.
     """
-    reader = csv.reader(chain(some, rest), delimiter=header.separator, skipinitialspace=True, strict=True)
+    for line, text in enumerate(some, first_line):
+        if len(text) > MAX_VALUES:
+            check_values(text, header.separator, f"{source.path}, line {line}")
+    lines = chain(some, islice(rest, MAX_CELL_LINES))
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
     width, end = len(header.names), first_line + len(some)
     open_line = None if some[-1].endswith(("\n", "\r")) else end - 1
     places, rows = [], []
@@ -124,6 +127,8 @@ def _is_data(row: list[str], header: _Header, source: Source, line: int) -> bool
     if row and row[0][:1].isdigit() and row[0] != header.names[0]:
         return True
     filled = [cell for cell in row if cell.strip(" \t\0\x1a\u00a0")]
+    if filled and source.free_text and len(row) == len(header.names):
+        return not _is_header(row, header)
     if not filled or (
         filled[0].startswith(COMMENT_MARKS) and (len(filled) == 1 or len(row) != len(header.names))
     ):
@@ -131,7 +136,11 @@ def _is_data(row: list[str], header: _Header, source: Source, line: int) -> bool
     if filled[0].strip(" :") in _TOTALS and filled[1:] and all(map(is_number, filled[1:])):
         source.notes.append(f"Line {line:,} of {source.path} holds totals, and is left out.")
         return False
-    return row[1 : len(header.names)] != header.names[1:] or row[0].lstrip("\ufeff") != header.names[0]
+    return not _is_header(row, header)
+
+
+def _is_header(row: list[str], header: _Header) -> bool:
+    return row[1 : len(header.names)] == header.names[1:] and row[0].lstrip("\ufeff") == header.names[0]
 
 
 def _ragged(row: list[str], header: _Header, source: Source, line: int) -> InputError:

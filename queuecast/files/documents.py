@@ -12,7 +12,14 @@ from queuecast.files.text import MIB, read_text
 T = TypeVar("T")
 
 MAX_DEPTH = 64
+MAX_VALUES = 5_000_000
 TOML_LIMIT_BYTES = 4 * MIB
+
+_FENCE_HINT = " Delete the lines with ```."
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = (
+    rf"(?m)(?:^|[\[{{,])(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{{MAX_DEPTH}}}"  # tomllib is quadratic in these.
+)
 
 
 def read_json(path: str | Path) -> Any:
@@ -25,6 +32,7 @@ def parse_json(text: str, path: str | Path, first_line: int = 1) -> Any:
 
     if not text.strip():
         raise InputError(f"{path} is empty; expected JSON.")
+    check_values(text, ",", path)
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
@@ -32,12 +40,17 @@ def parse_json(text: str, path: str | Path, first_line: int = 1) -> Any:
         raise InputError(
             f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON. "
             f"{error.msg.removesuffix(' at')} at {shown(found) if found else 'the end of the line'}."
+            f"{_json_hint(text[: error.pos].rstrip()[-1:], found)}"
         ) from None
     except RecursionError:
         raise too_deep(path) from None
     except ValueError:
         raise InputError(f"{path} has a number with thousands of digits.") from None
     _check_depth(value, path)
+    if (
+        "\\ud" in text or "\\uD" in text
+    ):  # Half a surrogate pair, as in text cut inside an emoji, becomes "?".
+        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     return value
 
 
@@ -45,7 +58,7 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     import tomllib
 
     text = read_text(path, limit_bytes=TOML_LIMIT_BYTES)
-    if re.search(rf"(?m)^[ \t\[]*+(?:[\w\"' -]++\.){{{MAX_DEPTH}}}", text):  # tomllib is quadratic in these.
+    if text.count(".") >= MAX_DEPTH and re.search(_DEEP_KEY, text):
         raise too_deep(path)
     try:
         document = tomllib.loads(text)
@@ -83,6 +96,12 @@ def check_version(found: object, newest: int, where: str) -> None:
         )
 
 
+def check_values(text: str, separator: str, where: str | Path) -> None:
+    """Parsed, a value takes up to fifty times the memory of its text, so they are counted first."""
+    if len(text) > MAX_VALUES and text.count(separator) >= MAX_VALUES:
+        raise InputError(f"{where} holds more than {MAX_VALUES:,} values, the limit. Use a part of it.")
+
+
 def too_deep(path: str | Path) -> InputError:
     return InputError(f"{path} is nested more than {MAX_DEPTH} levels deep, which is the limit.")
 
@@ -97,6 +116,18 @@ def _check_depth(value: object, path: str | Path) -> None:
     raise too_deep(path)
 
 
+def _json_hint(before: str, found: str) -> str:
+    if found.startswith("```"):
+        return _FENCE_HINT
+    if found.startswith(("//", "/*", "#")):
+        return " JSON has no comments."
+    if (before + found).startswith((",}", ",]")):
+        return " Take out the comma before it."
+    if found.startswith(("'", "“", "”", "True", "False", "None")):
+        return " JSON has straight double quotes, and true, false and null in lower case."
+    return ""
+
+
 def _toml_error(message: str, text: str, path: str | Path) -> InputError:
     lines = text.rstrip("\n").split("\n")
     place = re.search(r"at line (\d+)", message)
@@ -104,6 +135,8 @@ def _toml_error(message: str, text: str, path: str | Path) -> InputError:
     line, problem = lines[number - 1].strip(), message.partition(" (at ")[0]
     if re.search("[“”‘’]", line):  # noqa: RUF001
         hint = " Use straight quotes."
+    elif line.startswith("```"):
+        hint = _FENCE_HINT
     elif "\u00a0" in line:
         hint = " It has a no-break space; type a plain one."
     elif "\\" in line:

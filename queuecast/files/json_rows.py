@@ -1,12 +1,13 @@
 """The rows of JSON Lines, or of a JSON list of objects. A lone object is a table of one row."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
 
 import msgspec
 from msgspec import Raw
 
-from queuecast.files.documents import parse_json, too_deep
+from queuecast.files.documents import MAX_VALUES, check_values, parse_json, too_deep
 from queuecast.files.errors import InputError, shown
 from queuecast.files.rows import BATCH_ROWS, COMMENT_MARKS, MAX_COLUMNS, Batch, Source
 from queuecast.files.text import MIB, too_large
@@ -34,12 +35,15 @@ def json_batches(lines: Iterator[str], source: Source) -> Iterator[Batch]:
     rows = (_line_rows if one_a_line else _document_rows)(chain(top, lines), source)
     while placed := list(islice(rows, BATCH_ROWS)):
         places, objects = zip(*placed, strict=True)
-        yield Batch(list(_columns(objects, source)), places)
+        # One column too many is enough for the table to refuse them.
+        yield Batch(list(islice(_columns(objects, source), MAX_COLUMNS + 1)), places)
 
 
 def _line_rows(lines: Iterable[str], source: Source) -> Iterator[tuple[int, _Fields]]:
     any_row = False
     for number, line in enumerate(lines, 1):
+        if len(line) > MAX_VALUES:
+            check_values(line, ",", f"{source.path}, line {number}")
         try:
             fields = _decode_fields(line)
         except (msgspec.DecodeError, RecursionError):
@@ -52,7 +56,9 @@ def _line_rows(lines: Iterable[str], source: Source) -> Iterator[tuple[int, _Fie
                     raise
                 source.note_torn(number)
                 return
-            fields = _as_fields(_encode(value, source), source, number)
+            fields = _as_fields(_encode(value), source, number)
+        if len(fields) > MAX_COLUMNS:
+            raise _too_wide(source)
         any_row = True
         yield number, fields
 
@@ -64,10 +70,14 @@ def _document_rows(lines: Iterable[str], source: Source) -> Iterator[tuple[int, 
         content += line.encode()
         if len(content) > DOCUMENT_LIMIT_BYTES:
             raise too_large(source.path, DOCUMENT_LIMIT_BYTES)
+    if re.match(rb'\s*\[\s*[\[\d"]', content) and content.count(b",") >= MAX_VALUES:
+        raise InputError(
+            f"{source.path} is a list of plain values or lists; expected objects with named fields."
+        )
     try:
         document = msgspec.json.decode(content, type=Raw)
     except msgspec.DecodeError:
-        document = _encode(parse_json(content.decode(), source.path), source)
+        document = _encode(parse_json(content.decode(), source.path))
     except RecursionError:
         raise too_deep(source.path) from None
     is_list = memoryview(document)[0] == ord("[")
@@ -77,15 +87,9 @@ def _document_rows(lines: Iterable[str], source: Source) -> Iterator[tuple[int, 
         yield number, _as_fields(item, source, number)
 
 
-def _encode(value: object, source: Source) -> Raw:
+def _encode(value: object) -> Raw:
     """Strict JSON, in which NaN is null."""
-    try:
-        return Raw(msgspec.json.encode(value))
-    except UnicodeEncodeError:  # Half of a surrogate pair, as in a prompt that was cut in an emoji.
-        import json
-
-        whole = json.dumps(value, ensure_ascii=False).encode(errors="replace")
-        return _encode(parse_json(whole.decode(), source.path), source)
+    return Raw(msgspec.json.encode(value))
 
 
 def _as_fields(item: Raw, source: Source, place: int) -> _Fields:
@@ -97,11 +101,15 @@ def _as_fields(item: Raw, source: Source, place: int) -> _Fields:
         raise InputError(f"{where}: found {found}; expected an object with named fields.") from None
 
 
+def _too_wide(source: Source) -> InputError:
+    return InputError(f"{source.path} has more than {MAX_COLUMNS:,} fields. Write an object a row.")
+
+
 def _columns(objects: Sequence[_Fields], source: Source, prefix: str = "") -> Iterator[tuple[str, list[str]]]:
     """A column for each field. Those of an inner object get dotted names: usage.prompt_tokens."""
     names = dict.fromkeys(chain.from_iterable(objects))
     if len(names) > MAX_COLUMNS:
-        raise InputError(f"{source.path} has more than {MAX_COLUMNS:,} fields. Write an object a row.")
+        raise _too_wide(source)
     for name in names:
         values = map(dict.get, objects, repeat(name), repeat(_NULL))
         joined = b"\0".join(values).decode()  # JSON has no bare NUL.

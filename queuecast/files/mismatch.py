@@ -23,7 +23,20 @@ def explain(value: object, kind: Any, field: str = "") -> str:
     info = inspect.type_info(kind)
     if isinstance(value, str) and isinstance(info, inspect.LiteralType):
         return str(unknown(field, value, map(str, info.values)))
-    return f"{field or 'the content'} is {shown(value)}; expected {_expected(info)}."
+    return f"{field or 'the content'} is {shown(value)}; expected {_expected(info)}.{_respelt(value, kind)}"
+
+
+def _respelt(value: object, kind: Any) -> str:
+    """The mend for a number or a flag that is right but for its quotes or its decimal point."""
+    if not isinstance(value, str | float):
+        return ""
+    try:
+        meant = msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        return ""
+    if not isinstance(meant, int | float):
+        return ""
+    return f" Write {shown(meant)}{', without quotes' if isinstance(value, str) else ''}."
 
 
 def _explain_table(table: Mapping[Any, object], structs: list[type[msgspec.Struct]], field: str) -> str:

@@ -14,11 +14,12 @@ from queuecast.files.column import Column
 from queuecast.files.csv_rows import csv_batches
 from queuecast.files.errors import InputError, unknown
 from queuecast.files.json_rows import json_batches
-from queuecast.files.rows import COMMENT_MARKS, MAX_COLUMNS, MAX_ROWS, Batch, Source, name_key
+from queuecast.files.rows import COMMENT_MARKS, MAX_COLUMNS, MAX_ROWS, Batch, Source, name_key, too_many_cells
 from queuecast.files.text import MIB, decode_blocks, read_blocks, split_lines, too_large
 
 TABLE_LIMIT_BYTES = 4096 * MIB
 
+_SHEET_ROWS = 2**20
 _JSON_START = re.compile(rf"""(?:(?:{"|".join(COMMENT_MARKS)}).*\n)*+\s*(\{{\s*["'}}]|\[\s*[\[\]{{\d"])""")
 
 
@@ -53,14 +54,20 @@ class Table:
 
 
 def read_table(
-    path: str | Path, *, expect: Iterable[str] = (), closing: str = "", limit_bytes: int = TABLE_LIMIT_BYTES
+    path: str | Path,
+    *,
+    expect: Iterable[str] = (),
+    closing: str = "",
+    free_text: bool = False,
+    limit_bytes: int = TABLE_LIMIT_BYTES,
 ) -> Table:
     """The table in a file, whose format is told from its content.
 
     `expect` are names that the caller will look for: they tell a header from a title above it.
     `closing` names a last column that every whole row fills: it shows a last line that was cut short.
+    With `free_text`, a row as wide as the header is data, even if it looks like a comment or a total.
     """
-    source = Source(str(path))
+    source = Source(str(path), free_text=free_text)
     places = array("q")
     columns: dict[tuple[str, int], Column] = {}
     size_bytes = 0
@@ -84,9 +91,11 @@ def read_table(
         if size_bytes > 2 * limit_bytes:
             raise too_large(path, limit_bytes)
         if len(places) > MAX_ROWS or len(columns) > MAX_COLUMNS:
-            raise InputError(
-                f"{path} has over {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns. Use a part of it."
-            )
+            raise too_many_cells(source.path)
+    if source.is_csv and len(places) == _SHEET_ROWS - 1:
+        source.notes.append(
+            f"{path} has just as many rows as a spreadsheet holds. One may have cut it short."
+        )
     return Table(source.path, len(places), tuple(columns.values()), tuple(source.notes))
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from queuecast.files.atomic import atomic_write, check_writable
-from queuecast.files.csv_rows import guard
 from queuecast.files.errors import InputError
+from queuecast.files.formulas import guard
 
 Cell = str | int | float | bool | None
 Columns = Sequence[Sequence[Cell]]

@@ -1,6 +1,7 @@
 """The bytes and the text of a file, however it was compressed or encoded."""
 
 import codecs
+import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,7 @@ BLOCK_BYTES = MIB
 # Real tables shrink 3 to 100 times, and a bomb a thousand times. Small files may shrink as they like.
 MAX_INFLATION = 250
 FREE_INFLATION_BYTES = 16 * MIB
+_SLICE_BYTES = 4096  # zlib copies what it has not used yet, at the end of each of a file's members.
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16's mark, with which it begins.
@@ -50,6 +52,8 @@ def read_blocks(path: str | Path, limit_bytes: int) -> Iterator[bytes]:
             blocks: Iterable[bytes] = chain([first], iter(lambda: file.read(BLOCK_BYTES), b""))
             if first.startswith(b"\x1f\x8b"):
                 blocks = _inflate(blocks, path)
+            elif os.fstat(file.fileno()).st_size > limit_bytes:
+                raise too_large(path, limit_bytes)
             size_bytes = 0
             for block in blocks:
                 size_bytes += len(block)
@@ -70,6 +74,10 @@ def too_large(path: str | Path, limit_bytes: int) -> InputError:
     return InputError(f"{path} holds more than {size}, the limit for this kind of file. Use a part of it.")
 
 
+def is_bomb(packed_bytes: int, plain_bytes: int) -> bool:
+    return plain_bytes > max(FREE_INFLATION_BYTES, MAX_INFLATION * packed_bytes)
+
+
 def decode_blocks(blocks: Iterator[bytes], path: str | Path) -> Iterator[str]:
     """UTF-8, UTF-16 or UTF-32 as the first bytes say. Bytes that are not UTF-8 are read as Windows-1252."""
     first = next(blocks, b"")
@@ -87,25 +95,33 @@ def split_lines(texts: Iterable[str], path: str | Path) -> Iterator[list[str]]:
     from io import StringIO
 
     unfinished: list[str] = []
-    for text in texts:
-        # A final \r waits for the next piece, which may begin with its \n.
-        cut = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
-        if cut:
-            yield StringIO("".join([*unfinished, text[:cut]]), newline="").readlines()
+    waiting = ""  # A final \r waits for the next piece, which may begin with its \n.
+    for piece in texts:
+        text = waiting + piece
+        waiting = "\r" if text.endswith("\r") else ""
+        lines = StringIO(text.removesuffix(waiting), newline="").readlines()
+        rest = lines.pop() if lines and not lines[-1].endswith(("\n", "\r")) else ""
+        if lines:
+            lines[0] = "".join([*unfinished, lines[0]])
             unfinished.clear()
-        unfinished.append(text[cut:])
+            yield lines
+        unfinished.append(rest)
         if sum(map(len, unfinished)) > LINE_LIMIT_CHARS:
             raise InputError(
                 f"{path} has a line of more than {LINE_LIMIT_CHARS // MIB} MiB. Write a row a line."
             )
-    if last := "".join(unfinished):
+    if last := "".join([*unfinished, waiting]):
         yield [last]
 
 
 def _inflate(blocks: Iterable[bytes], path: str | Path) -> Iterator[bytes]:
+    """Output is held back while it looks like a bomb's, so that nobody spends time on parsing one."""
     inflater = zlib.decompressobj(wbits=31)
     packed_bytes = plain_bytes = 0
-    for rest in blocks:
+    held = bytearray()
+    for rest in (
+        block[at : at + _SLICE_BYTES] for block in blocks for at in range(0, len(block), _SLICE_BYTES)
+    ):
         while rest:
             if inflater.eof:  # Files joined with cat are one gzip file, and zeros may pad the last.
                 if not (rest := rest.lstrip(b"\0")):
@@ -118,15 +134,19 @@ def _inflate(blocks: Iterable[bytes], path: str | Path) -> Iterator[bytes]:
             left = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             packed_bytes += len(rest) - len(left)
             plain_bytes += len(plain)
-            if plain_bytes > max(FREE_INFLATION_BYTES, MAX_INFLATION * packed_bytes):
+            if is_bomb(packed_bytes, plain_bytes):
                 raise InputError(
                     f"{path} unpacks to more than {MAX_INFLATION} times its size, as a gzip bomb does. "
                     "If you trust it, unpack it first."
                 )
             rest = left
-            yield plain
+            held += plain
+            if len(held) >= BLOCK_BYTES and plain_bytes <= MAX_INFLATION * packed_bytes:
+                yield bytes(held)
+                held.clear()
     if not inflater.eof:
         raise InputError(f"{path} is a gzip file that was cut short. Fetch or compress it again.")
+    yield bytes(held)
 
 
 def _encoding(first: bytes, path: str | Path) -> str:
@@ -141,7 +161,8 @@ def _encoding(first: bytes, path: str | Path) -> str:
         return "utf-16-le"
     if 0 not in odd and 2 * even.count(0) > len(even):
         return "utf-16-be"
-    if first[:256].rstrip(b"\0").count(0) > 2 or first.startswith(b"\0"):
+    has_header = re.match(rb"[ -~]{20,}\r?\n", first)  # Then a NUL is in some cell's text.
+    if not has_header and (first[:256].rstrip(b"\0").count(0) > 2 or first.startswith(b"\0")):
         raise InputError(f"{path} holds binary data; expected text.")
     return "utf-8-sig"
 

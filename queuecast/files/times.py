@@ -28,6 +28,7 @@ MAX_SPAN_NS = 3660 * DAY_NS
 _EPOCH_RANGE_S = (1e9, 4e9)  # The years 2001 to 2096.
 _FLOAT_IS_EXACT_NS = 1e15
 _ISO_LINES = re.compile(r"(?:20..-..-..[ T]..:..:..(?:\.[0-9]{1,9}+)?+\n)*+")  # NumPy checks the rest.
+_ROUNDED = re.compile(r"\s*\d(?:[.,]\d{1,5})?E\+\d\d\s*")
 _UTC_SUFFIXES = ("+00:00\n", "Z\n")
 _A_TIME = "a time, such as 2024-05-12 18:15:46.68 or a number of seconds"
 
@@ -53,6 +54,7 @@ def elapsed_from_numbers(column: Column, readings: NDArray[np.float64], unit: st
     if np.abs(readings).max() * unit_ns < _FLOAT_IS_EXACT_NS:
         exact = np.rint(readings * unit_ns).astype(np.int64)
         return exact - int(exact.min())
+    _refuse_rounded(column, readings, unit)
     mark = column.decimal_mark()
     origin = Decimal(int(readings.min()))
     exact = np.fromiter(
@@ -70,6 +72,14 @@ def elapsed_from_dates(column: Column) -> _Nanoseconds:
     if int(exact.max()) - int(exact.min()) > MAX_SPAN_NS:
         raise _stray(column, exact.astype(np.float64))
     return exact - int(exact.min())
+
+
+def _refuse_rounded(column: Column, readings: NDArray[np.float64], unit: str) -> None:
+    """A spreadsheet shows 1715558340123 as 1.71556E+12, and saves what it shows."""
+    if epoch_unit(float(readings[0])) == unit and all(map(_ROUNDED.fullmatch, column.cells())):
+        raise column.error(
+            0, "a time with all its digits", "A spreadsheet has rounded them; use the file as it was before."
+        )
 
 
 def _plain(cell: str, mark: str) -> str:

@@ -1,6 +1,7 @@
 """Profiles on disk, as JSON."""
 
 from functools import cache
+from math import isfinite
 from pathlib import Path
 
 import msgspec
@@ -30,6 +31,8 @@ def load_profile(path: str | Path | None) -> Profile:
         raise InputError(f"{path} is not a profile: it has no efficiencies. `queuecast calibrate` makes one.")
     check_version(document.get("version"), FORMAT_VERSION, str(path))
     profile = convert(document, Profile, str(path))
+    if not _is_finite(document):
+        raise InputError(f"{path} has a NaN or an Infinity; expected numbers. Calibrate again.")
     for adjustment in profile.adjustments:
         for name in adjustment.factors.keys() - set(NAMES):
             raise InputError(f"{path}: {unknown('efficiency', name, NAMES)}")
@@ -39,6 +42,12 @@ def load_profile(path: str | Path | None) -> Profile:
                 f"{path}: each entry of measured needs a gpu, a weight_dtype, a tp and one of the file's models."
             )
     return profile
+
+
+def _is_finite(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or isfinite(value)
 
 
 def write_profile(profile: Profile, path: str | Path) -> None:

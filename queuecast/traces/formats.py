@@ -10,6 +10,8 @@ from queuecast.files.table import Table
 from queuecast.files.times import UNIT_NS
 from queuecast.traces.settings import MAX_TOKENS
 
+VERSION_COLUMN = "log_version"
+
 _TIME_NAMES = (
     "timestamp",
     "arrived_at",
@@ -92,6 +94,7 @@ def lay_out(table: Table, mapping: Mapping[str, str]) -> Layout:
             raise unknown("field of --columns", key, known, "Write OUR_FIELD=YOUR_COLUMN.")
     keys = set(map(name_key, table.names))
     found = next((each for each in FORMATS if keys.issuperset(map(name_key, each.marks))), _OTHER)
+    ours = name_key(VERSION_COLUMN) in keys  # Then a tenant called "none" is a tenant.
     columns = {}
     for field, others in OTHER_NAMES.items():
         if field in mapping:
@@ -105,7 +108,7 @@ def lay_out(table: Table, mapping: Mapping[str, str]) -> Layout:
                 f"{table.path} has no column for {field}; it has {shown(table.names, 300)}. "
                 f"Name the right one with --columns {field}=NAME."
             )
-        if column is not None and (needed or not column.is_blank()):
+        if column is not None and (needed or (any(column.cells()) if ours else not column.is_blank())):
             columns[field] = column
     return Layout(found, columns, _time_unit(mapping, columns.get("arrival_s")), stated_block_tokens(mapping))
 

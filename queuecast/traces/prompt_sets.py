@@ -39,7 +39,7 @@ class _Message(msgspec.Struct):
 
 def read_prompt_set(path: str | Path, *, with_lengths: bool) -> PromptSet:
     """Without `with_lengths`, the answers' lengths are not even read."""
-    table = read_table(path, expect=("prompt", "messages", "output_tokens"))
+    table = read_table(path, expect=("prompt", "messages", "output_tokens"), free_text=True)
     sources = [column for name in ("prompt", "messages") if (column := table.find(name)) is not None]
     if not table.rows:
         raise InputError(f"{path} has no rows; expected a prompt in each.")

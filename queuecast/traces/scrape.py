@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from queuecast.files.errors import InputError
 from queuecast.files.text import read_text
+from queuecast.files.times import epoch_unit
 
 PROMPTS = "vllm:request_prompt_tokens"
 OUTPUTS = "vllm:request_generation_tokens"
@@ -65,6 +66,8 @@ def read_scrape(path: Path) -> Scrape:
         values[sample.name, tuple(sorted(sample.labels.items()))] = sample.value
         if sample.timestamp is not None:
             taken_s = float(sample.timestamp)
+            if epoch_unit(taken_s * 1e3) == "s":  # OpenMetrics has seconds where the parser expects ms.
+                taken_s *= 1e3
     scrape = Scrape(path, values, taken_s)
     for histogram in PROMPTS, OUTPUTS:
         if math.inf not in scrape.buckets(histogram) or not any(

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from queuecast.files import times
+from queuecast.files.column import Column
 from queuecast.files.dates import parse_moment
 from queuecast.files.documents import check_version
 from queuecast.files.errors import InputError
 from queuecast.files.numbers import plain_number
 from queuecast.files.table import Table, read_table
 from queuecast.traces.formats import BAILIAN, Layout, expected_names
+from queuecast.traces.formats import VERSION_COLUMN as VERSION_COLUMN
 from queuecast.traces.prefixes import blocks_in, cut_to_prompts, id_counts, read_prefixes
 from queuecast.traces.settings import LOG_VERSION, MAX_TOKENS
 from queuecast.traces.status import FAILED, OK, REJECTED, Statuses, read_statuses
 from queuecast.traces.trace import Floats, Ints, Trace
-
-VERSION_COLUMN = "log_version"
 
 _SPREADSHEET_DAYS = (40_000, 60_000)  # The years 2009 to 2064, as spreadsheets count.
 
@@ -61,6 +61,8 @@ def requests_in(table: Table, layout: Layout) -> tuple[Trace, Statuses | None]:
     )
     if trace.arrival_s is None:
         notes += _overlooked_times(table)
+    elif len(trace) > 2 and not trace.arrival_s[1] % 60 and not (trace.arrival_s % 60).any():
+        notes += _whole_minutes(columns["arrival_s"], trace.arrival_s)
     if column := columns.get("max_tokens"):
         trace = replace(trace, max_tokens=column.whole_numbers(most=MAX_TOKENS, blank=0))
     if column := columns.get("predicted_tokens"):
@@ -159,6 +161,16 @@ def _overlooked_times(table: Table) -> list[str]:
         if is_epoch or (":" in first and parse_moment(first)):
             return [f"No column is taken for arrivals. Perhaps give --columns arrival_s={column.name}."]
     return []
+
+
+def _whole_minutes(column: Column, arrival_s: Floats) -> list[str]:
+    at_once = int(np.unique(arrival_s, return_counts=True)[1].max())
+    if at_once == 1 or (times.holds_numbers(column) and not arrival_s.any()):  # All at 0 is a batch job.
+        return []
+    return [
+        f"{column.name} has whole minutes only, so up to {at_once:,} requests arrive at once. A spreadsheet "
+        "may have cut the seconds; use the file as it was before, or spread them with --rate."
+    ]
 
 
 def _block_tokens(table: Table, layout: Layout, counts: Ints, input_tokens: Ints, notes: list[str]) -> int:

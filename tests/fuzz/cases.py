@@ -5,7 +5,7 @@ import os
 from copy import deepcopy
 from itertools import pairwise
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 
 _TIMES = int(os.environ.get("QUEUECAST_FUZZ", "1"))
@@ -41,6 +41,7 @@ def rounds(count):
         max_examples=count * _TIMES,
         derandomize=_TIMES == 1,
         database=None,
+        phases=[Phase.explicit, Phase.generate],  # A seed does not shrink.
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )

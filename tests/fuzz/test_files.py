@@ -151,7 +151,9 @@ def test_numbers_of_any_country_are_read_right(tmp_path, numbers, marks, grouped
     cells = [format(each, ",f" if grouped else "f").translate(str.maketrans(",.", marks)) for each in numbers]
     rows = [["n", "share"], *([f'"{cell}"', f'"0{marks[1]}5"'] for cell in cells)]
     (tmp_path / "f").write_text("".join(separator.join(row) + "\n" for row in rows))
-    assert read_table(tmp_path / "f").column("n").numbers().tolist() == list(map(float, numbers))
+    assert read_table(tmp_path / "f", expect=["n"]).column("n").numbers().tolist() == list(
+        map(float, numbers)
+    )
 
 
 @rounds(150)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from math import inf, nan, sqrt
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from queuecast.files.documents import convert, parse_json
 from queuecast.files.errors import InputError
@@ -24,6 +24,8 @@ OLD_MOST_IN_FLIGHT = 512
 _FLAT_PERCENTILES = "[min, 0.1, 1, 5, 10, 25, 75, 90, 95, 99, max]"
 _MANY_FAILED = 0.05
 
+_Figure = Annotated[float, Meta(ge=-1e12, le=1e12)]
+
 
 class _Strategy(Struct):
     type_: str
@@ -37,9 +39,9 @@ class _Percentiles(Struct):
 
 
 class _Summary(Struct):
-    mean: float = 0
-    median: float = 0
-    std_dev: float = 0
+    mean: _Figure = 0
+    median: _Figure = 0
+    std_dev: _Figure = 0
     percentiles: _Percentiles = field(default_factory=_Percentiles)
 
 

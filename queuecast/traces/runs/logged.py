@@ -11,7 +11,8 @@ from queuecast.files.documents import check_version, convert, read_json
 from queuecast.files.errors import InputError
 from queuecast.traces.log import ABORTED, OK, STATUSES, RequestLog, read_log
 from queuecast.traces.runs.figures import Sample, summarise
-from queuecast.traces.runs.run import Facts, Run
+from queuecast.traces.runs.names import near_misses, spellings
+from queuecast.traces.runs.run import Facts, Figures, Run
 from queuecast.traces.status import Statuses
 from queuecast.traces.trace import Floats, Trace
 
@@ -21,17 +22,22 @@ FACTS_FILE = "run.json"
 _LATE_MS = 50
 _MANY_FAILED = 0.05
 _MOSTLY = 0.5
+_LONGEST_S = 1e12
 
 
 def read_folder(folder: Path) -> Run:
     path = folder / FACTS_FILE
     document = read_json(path)
+    notes: tuple[str, ...] = ()
     if isinstance(document, dict):
         check_version(document.get("version"), FORMAT_VERSION, str(path))
+        notes = near_misses(list(document), str(path))
+        document = {field: document[name] for field, name in spellings(document, str(path)).items()}
     facts = convert(document, Facts, str(path))
     log = folder / "requests.jsonl"
     log = log if log.exists() else folder / "requests.csv"
-    return from_log(facts.id or folder.resolve().name, str(folder), facts, _from_dispatch(read_log(log)))
+    run = from_log(facts.id or folder.resolve().name, str(folder), facts, _from_dispatch(read_log(log)))
+    return replace(run, notes=(*notes, *run.notes))
 
 
 def read_log_run(path: Path) -> Run:
@@ -63,6 +69,7 @@ def log_of(
 
 def from_log(name: str, place: str, facts: Facts, log: RequestLog) -> Run:
     """Failed and rejected requests are left out. Aborted ones did load the server, so they are replayed."""
+    _check_times(log, place)
     notes = []
     counts = Counter(STATUSES[code] for code in log.status[log.status != OK].tolist())
     if counts.total() == len(log):
@@ -103,7 +110,20 @@ def from_log(name: str, place: str, facts: Facts, log: RequestLog) -> Run:
         measured = msgspec.structs.replace(
             measured, duration_s=facts.duration_s, output_tokens_per_s=tokens_per_s
         )
+    measured = convert(msgspec.to_builtins(measured), Figures, place)
     return Run(name, place, facts, measured, log, notes=tuple(notes))
+
+
+def _check_times(log: RequestLog, place: str) -> None:
+    ok = log.status == OK
+    wrong = ~(np.abs(log.arrival_s) < _LONGEST_S)
+    for times_s in log.ttft_s, log.e2e_s:
+        wrong |= (np.abs(times_s) > _LONGEST_S) | (ok & (times_s < 0))
+    if wrong.any():
+        raise InputError(
+            f"{place}: {int(wrong.sum()):,} requests have a time that is negative, endless or missing. "
+            "Times are in seconds, and ttft_s and e2e_s include queue_s."
+        )
 
 
 def _from_dispatch(log: RequestLog) -> RequestLog:

@@ -1,6 +1,7 @@
 """Runs known only by their settings and a few figures: a table with a row for each."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import isnan
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from queuecast.files.documents import convert
 from queuecast.files.errors import InputError
 from queuecast.files.numbers import NO_VALUE
 from queuecast.files.table import Table
+from queuecast.traces.runs.names import near_misses, spellings
 from queuecast.traces.runs.run import Facts, Figures, Run
 
 _LENGTHS = ("input_min", "input_max", "output_min", "output_max")
@@ -29,7 +31,8 @@ def read_points(table: Table) -> list[Run]:
         facts = convert(stated, Facts, place)
         name = facts.id or f"{Path(table.path).stem}-{row + 1}"
         runs.append(point(name, place, facts, convert(measured, Figures, place), facts.duration_s or None))
-    return runs
+    notes = (*table.notes, *near_misses(table.names, table.path))
+    return [replace(run, notes=notes) for run in runs[:1]] + runs[1:]
 
 
 def point(name: str, place: str, facts: Facts, measured: Figures, window_s: float | None) -> Run:
@@ -62,10 +65,11 @@ def _refuse_other_units(table: Table) -> None:
 
 
 def _rows(table: Table, kind: type[msgspec.Struct]) -> Iterator[dict[str, Any]]:
+    names = spellings(table.names, table.path)
     columns = {
-        field.name: _values(column, field.type)
+        field.name: _values(table.column(names[field.name]), field.type)
         for field in msgspec.inspect.type_info(kind).fields  # type: ignore[attr-defined]
-        if (column := table.find(field.name))
+        if field.name in names
     }
     return ({name: values[row] for name, values in columns.items()} for row in range(table.rows))
 

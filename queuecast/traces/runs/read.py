@@ -1,5 +1,6 @@
 """Reading measured runs in any format that we know. The format is told from the content."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from queuecast.traces.runs.logged import FACTS_FILE, read_folder, read_log_run
 from queuecast.traces.runs.points import read_points
 from queuecast.traces.runs.run import Facts, Figures, Run
 from queuecast.traces.runs.sources import with_source
-from queuecast.traces.runs.vllm_bench import is_vllm_bench, read_vllm_bench
+from queuecast.traces.runs.vllm_bench import is_vllm_bench, read_appended, read_vllm_bench
 
+_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 _FORMATS = "a run folder, a table of points, a request log, the JSON of `vllm bench serve` or of GuideLLM"
 
 
@@ -47,7 +49,7 @@ def _inside(folder: Path) -> Iterator[Run]:
     for path in sorted(folder.glob("[!.]*")):
         if (path / FACTS_FILE).is_file():
             yield read_folder(path)
-        elif path.suffix.lower() in (".csv", ".json", ".jsonl") and path.is_file():
+        elif path.name.lower().removesuffix(".gz").endswith(_ENDINGS) and path.is_file():
             try:
                 yield from _read_file(path)
             except _NotARunError:  # Such as a profile that was saved beside its runs.
@@ -55,7 +57,7 @@ def _inside(folder: Path) -> Iterator[Run]:
 
 
 def _read_file(path: Path) -> list[Run]:
-    if ".json" in map(str.lower, path.suffixes) and (text := read_text(path)).count("\n{") < 1:
+    if ".json" in map(str.lower, path.suffixes) and not re.search(r"}\s*\n{", text := read_text(path)):
         document = parse_json(text, path)
         if is_vllm_bench(document):
             return [read_vllm_bench(document, path)]
@@ -72,6 +74,8 @@ def _read_file(path: Path) -> list[Run]:
         FLAT_TTFT,
     )
     table = read_table(path, expect=expected)
+    if is_vllm_bench(dict.fromkeys(table.names)):
+        return read_appended(read_text(path), path)
     if is_flat(table):
         return read_flat(table)
     if table.find("ttft_s", "e2e_s"):

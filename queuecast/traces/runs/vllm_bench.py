@@ -3,25 +3,29 @@
 from dataclasses import replace
 from math import inf
 from pathlib import Path
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
 
-from queuecast.files.documents import convert
+from queuecast.files.documents import convert, parse_json
 from queuecast.files.errors import InputError
 from queuecast.traces.log import FAILED, OK
 from queuecast.traces.runs.logged import from_log, log_of
 from queuecast.traces.runs.points import point
 from queuecast.traces.runs.run import Facts, Figures, Run, Tokens
 
+_Total = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_Seconds = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)]
+
 
 class _Result(msgspec.Struct, frozen=True):
     completed: Tokens
-    total_input_tokens: int
-    total_output_tokens: int
+    total_input_tokens: _Total
+    total_output_tokens: _Total
     model_id: str | None = None
     num_prompts: Tokens = 0
-    request_rate: float | str = inf
+    request_rate: float | Literal["inf"] = inf
     max_concurrency: Tokens | None = None
     duration: float | None = None
     output_throughput: float | None = None
@@ -34,14 +38,24 @@ class _Result(msgspec.Struct, frozen=True):
     input_lens: list[Tokens] = []
     output_lens: list[Tokens] = []
     start_times: list[float] = []
-    ttfts: list[float] = []
-    itls: list[list[float]] = []
+    ttfts: list[_Seconds] = []
+    itls: list[list[_Seconds]] = []
     latencies: list[float] = []
     errors: list[str | None] = []
 
 
 def is_vllm_bench(document: object) -> bool:
     return isinstance(document, dict) and "total_input_tokens" in document and "completed" in document
+
+
+def read_appended(text: str, path: Path) -> list[Run]:
+    """The results that `--append-result` gathers, one to a line."""
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    runs = []
+    for number, line in lines:
+        run = read_vllm_bench(parse_json(line, path, number), path)
+        runs.append(replace(run, id=f"{run.id}-{number}", place=f"{path}, line {number}"))
+    return runs
 
 
 def read_vllm_bench(document: object, path: Path) -> Run:

@@ -1,0 +1,93 @@
+"""Files that could pass for something else than they mean."""
+
+import gzip
+import json
+
+import pytest
+
+from queuecast.files.errors import InputError
+from queuecast.hardware.profile_file import SHIPPED_PATH, load_profile
+from queuecast.traces.prompt_sets import read_prompt_set
+from queuecast.traces.read import read_trace
+from queuecast.traces.runs.read import read_runs
+from queuecast.traces.scrape import OUTPUTS, PROMPTS, read_scrape
+
+TRACE = "time,input_tokens,output_tokens\n"
+POINTS = "arrival,concurrency,input_min,input_max,output_min,output_max,ttft_mean_ms"
+POINT = "closed,4,1,2,3,4,12.5"
+LOG = "arrival_s,input_tokens,output_tokens,ttft_s,e2e_s\n0,10,5,0.1,1\n"
+BENCH = {"completed": 8, "total_input_tokens": 800, "total_output_tokens": 160, "mean_ttft_ms": 30}
+
+
+def test_times_that_a_spreadsheet_rounded_are_refused(saved):
+    with pytest.raises(InputError, match=r'line 2: time is "1.71556E\+12".*spreadsheet has rounded'):
+        read_trace(saved(TRACE + "1.71556E+12,1,1\n1.71557E+12,1,1\n"))
+    exact = read_trace(saved(TRACE + "1.715558340123E+12,1,1\n1.715558340623E+12,1,1\n"))
+    assert exact.arrival_s.tolist() == [0, 0.5]
+
+
+def test_times_without_their_seconds_get_a_note(saved):
+    rows = "5/13/2024 9:30,1,1\n" * 3 + "5/13/2024 9:31,1,1\n"
+    assert "up to 3 requests arrive at once" in read_trace(saved(TRACE + rows)).notes[0]
+    assert read_trace(saved(TRACE + rows.replace("31,", "31:07,"))).notes == ()
+
+
+def test_a_prompt_may_look_like_a_comment_or_a_total(saved):
+    prompts = read_prompt_set(saved('prompt\n"# Task\nSum up."\n// fix me\n\nTotal\n'), with_lengths=False)
+    assert prompts.prompt == ["# Task\nSum up.", "// fix me", "Total"]
+
+
+def test_a_fact_may_go_by_its_flags_name(saved, tmp_path):
+    (point,) = read_runs([saved(f"TP,max-num-seqs,{POINTS}\n2,64,{POINT}\n")])
+    saved('{"GPU": "L4", "tensor_parallel_size": 2, "max_num_seqs": 64}', "run.json")
+    saved(LOG, "requests.csv")
+    (run,) = read_runs([tmp_path])
+    assert (run.facts.gpu, run.facts.tensor_parallel, run.facts.max_seqs) == ("L4", 2, 64)
+    assert (point.facts.tensor_parallel, point.facts.max_seqs) == (2, 64)
+
+
+def test_what_is_left_out_of_a_table_of_points_is_said(saved):
+    (run,) = read_runs([saved(f"replica,{POINTS}\n2,{POINT}\n2,closed")])
+    assert "was cut short" in run.notes[0]
+    assert '"replica" is not read. If it is replicas' in run.notes[1]
+
+
+def test_a_folder_stands_for_its_packed_and_tabbed_files_too(saved, tmp_path):
+    saved(LOG.replace(",", "\t"), "a.TSV")
+    (tmp_path / "b.csv.gz").write_bytes(gzip.compress(LOG.encode()))
+    assert [run.measured.ttft_mean_ms for run in read_runs([tmp_path])] == [100, 100]
+
+
+def test_appended_results_of_vllm_bench_are_a_run_each(saved):
+    runs = read_runs([saved([BENCH | {"request_rate": rate} for rate in (2, 4)], "b.json")])
+    assert [(run.id, run.facts.rate_rps) for run in runs] == [("b-1", 2), ("b-2", 4)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("b.json", [BENCH | {"request_rate": "2.0"}], "Write 2.0, without quotes"),
+        ("b.json", [BENCH | {"completed": 8.0}], "Write 8."),
+        ("b.json", '{"completed": 8,}', "Take out the comma"),
+        ("b.json", '// mine\n{"completed": 8}', "no comments"),
+        ("a.csv", LOG.replace("e2e_s\n", "e2e_s,queue_s\n").replace(",1\n", ",1,40\n"), "include queue_s"),
+    ],
+)
+def test_a_doubtful_run_is_refused_with_the_mend(saved, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read_runs([saved(content, name)])
+
+
+@pytest.mark.parametrize("stamp", ["1700000000500", "1700000000.5"])
+def test_a_scrapes_timestamps_may_be_in_milliseconds_or_seconds(saved, stamp):
+    lines = (
+        f"{name}{end} 1 {stamp}\n" for name in (PROMPTS, OUTPUTS) for end in ('_bucket{le="+Inf"}', "_sum")
+    )
+    assert read_scrape(saved("".join(lines))).taken_s == pytest.approx(1_700_000_000.5, abs=1e-3)
+
+
+def test_a_profile_holds_no_nan(saved):
+    document = json.loads(SHIPPED_PATH.read_text())
+    document["new_model"]["ttft"] = float("nan")
+    with pytest.raises(InputError, match="NaN"):
+        load_profile(saved([document]))
