@@ -277,7 +277,10 @@ class Replica:
             if each.job.preemptible and each.decoding and each.job.priority > seq.job.priority
         ]
         if lesser:
-            self._preempt(max(lesser, key=_priority_order), served=True)
+            victim = max(lesser, key=_priority_order)
+            computed = self.decoders.step + victim.offset  # It gives back the block that this step got it.
+            self.cache.free += self.cache.pages_for(computed + 1) - self.cache.pages_for(computed)
+            self._preempt(victim, served=False)
         return bool(lesser)
 
     def _preempt(self, seq: Sequence, *, served: bool) -> None:
