@@ -16,6 +16,7 @@ _MEASURES = [
 ]
 
 _COST = Row("cost an hour", ("cost_per_hour",))
+_POWER = [Row("peak power", ("power", "peak_w")), Row("energy per token", ("power", "joules_per_token"))]
 
 
 def print_comparison(scenarios: Sequence[Scenario], results: Sequence[Result]) -> None:
@@ -91,7 +92,7 @@ def _names(scenarios: Sequence[Scenario]) -> list[str]:
 def _changes(result: Result, first: Result) -> str:
     changes = ", ".join(
         f"{row.label} {round(100 * (value / base - 1)):+,}%"
-        for row in (*_MEASURES, *([_COST] if result.summary.rental or first.summary.rental else []))
+        for row in (*_MEASURES, *([_COST] if result.summary.rental or first.summary.rental else []), *_POWER)
         if (base := row.value(first)) and (value := row.value(result))
     )
     rejected = result.summary.rejected, first.summary.rejected

@@ -48,6 +48,19 @@ _WHAT_IFS = [
     Row("  were reclaimed", ("faults", "reclaims")),
     Row("Requests retried", ("faults", "retried")),
     Row("  failed", ("faults", "failed")),
+    Row("Tokens loaded from CPU memory", ("kv_tiers", "cpu_tokens")),
+    Row("  from SSD", ("kv_tiers", "ssd_tokens")),
+    Row("  found, but quicker to compute", ("kv_tiers", "recomputed_tokens")),
+    Row("Steps waited for loads, s", ("kv_tiers", "load_s")),
+    Row("Power, mean W", ("power", "mean_w")),
+    Row("  peak W", ("power", "peak_w")),
+    Row("Energy, kWh", ("power", "energy_kwh")),
+    Row("  J per token", ("power", "joules_per_token")),
+    Row("  J per output token", ("power", "joules_per_output_token")),
+    Row("Steps slowed for the budget, s", ("power", "slowed_s")),
+    Row("Tokens drafted", ("speculation", "drafted_tokens")),
+    Row("  accepted", ("speculation", "accepted_tokens")),
+    Row("Tokens a step, per request", ("speculation", "tokens_per_step")),
 ]
 """Each is shown if a run has its what-if on."""
 

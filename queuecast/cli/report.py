@@ -86,14 +86,18 @@ def _print_pools(result: Result) -> None:
 
 def _print_timeline(result: Result) -> None:
     timeline = result.timeline
-    replicas = {"Replicas serving": timeline.replicas, "Replicas held": timeline.replicas_held}
+    what_ifs = {
+        "Replicas serving": timeline.replicas,
+        "Replicas held": timeline.replicas_held,
+        "Power, W": timeline.power_w,
+    }
     print_table(
         ["", f"sampled over {figure(timeline.time_s[-1])} s", "most"],
         [
             ["Waiting", _spark(timeline.waiting), figure(max(timeline.waiting))],
             ["Running", _spark(timeline.running), figure(max(timeline.running))],
             ["KV cache in use", _spark(timeline.kv_usage), percent(max(timeline.kv_usage))],
-            *([label, _spark(counts), figure(max(counts))] for label, counts in replicas.items() if counts),
+            *([label, _spark(values), figure(max(values))] for label, values in what_ifs.items() if values),
         ],
     )
 

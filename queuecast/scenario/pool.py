@@ -1,7 +1,8 @@
 """One pool of like replicas, from a scenario's settings."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -17,6 +18,10 @@ from queuecast.hardware.vllm_args import VllmArgs, parse_vllm_args
 from queuecast.policies.routing.placement import Target
 from queuecast.scenario.scenario import DEFAULT_GPU, DEFAULT_MODEL, Role, Scenario
 
+if TYPE_CHECKING:
+    from queuecast.hardware.parts import Parts
+
+_DRAFTS = "--speculative-config"
 _MORE_GPUS = ("--pipeline-parallel-size", "--prefill-context-parallel-size")
 
 
@@ -29,6 +34,7 @@ class Pool:
     warnings: tuple[str, ...]
     asked: int | None = None
     """If replicas come and go: those that the scenario names. The target then has the most that there can be."""
+    parts: "Parts | None" = None
 
     @property
     def gpus(self) -> int:
@@ -42,6 +48,8 @@ def build_pool(scenario: Scenario, role: Role) -> Pool:
         raise InputError(
             f"vllm_args: {flag} is not modelled, so the GPUs would be miscounted. Use --tp for them."
         )
+    if scenario.speculation is not None:
+        line = replace(line, unmodelled=tuple(flag for flag in line.unmodelled if flag != _DRAFTS))
     own = {
         name: value
         for name in EngineSettings.__struct_fields__
@@ -81,6 +89,8 @@ def _warnings(scenario: Scenario, line: VllmArgs, deployment: Deployment) -> Ite
     for name, theirs in (("model", line.model), *msgspec.structs.asdict(line.settings).items()):
         if theirs is not None and getattr(scenario, name) not in (None, theirs):
             yield f"{name} is {getattr(scenario, name)}, in place of the {theirs} in vllm_args."
+    if _DRAFTS in line.unmodelled:
+        yield f"To model {_DRAFTS}, add a [speculation] table that says how many drafts are accepted."
     if (line.data_parallel or 1) > 1:
         yield f"Each of the {line.data_parallel} data-parallel ranks is simulated as a replica of its own."
     if deployment.engine.prefix_cache and not deployment.engine.full_groups:

@@ -11,7 +11,7 @@ from queuecast.hardware.prices import Price
 from queuecast.scenario.load import overlay
 from queuecast.scenario.pool import Pool, build_pool
 from queuecast.scenario.scenario import MAX_REPLICAS, FleetEntry, Scenario
-from queuecast.scenario.what_ifs import changes_fleet
+from queuecast.scenario.what_ifs import changes_fleet, changes_replicas
 
 
 def build_pools(scenario: Scenario) -> list[Pool]:
@@ -24,6 +24,10 @@ def build_pools(scenario: Scenario) -> list[Pool]:
         pools = widened(scenario, pools)
     if (replicas := sum(pool.target.replicas for pool in pools)) > MAX_REPLICAS:
         raise InputError(f"The fleet has {replicas:,} replicas; the limit is {MAX_REPLICAS:,}.")
+    if scenario.power is not None:
+        from queuecast.scenario.parts import within_budget
+
+        pools = within_budget(scenario, pools)
     pools = [_paired(pool, pools) for pool in pools]
 
     names: dict[str, set[str]] = {}
@@ -87,7 +91,12 @@ def _build(scenario: Scenario, entry: FleetEntry) -> Pool:
     if any(each.preemptible for each in scenario.classes.values()):
         own = msgspec.structs.replace(own, scheduling_policy="priority")
     try:
-        return build_pool(own, entry.role)
+        pool = build_pool(own, entry.role)
+        if changes_replicas(scenario):
+            from queuecast.scenario.parts import fitted
+
+            return fitted(own, pool)
+        return pool
     except InputError as error:
         if entry in scenario.fleet:
             raise InputError(f"fleet[{scenario.fleet.index(entry)}]: {error}") from None

@@ -13,7 +13,10 @@ from queuecast.scenario.faults import Faults
 from queuecast.scenario.fields import MAX_REPLICAS as MAX_REPLICAS
 from queuecast.scenario.fields import help_text as _help
 from queuecast.scenario.fields import within as _within
+from queuecast.scenario.kv_tiers import KvTiers
+from queuecast.scenario.power import Power
 from queuecast.scenario.proxy import ProxySettings
+from queuecast.scenario.speculation import Speculation
 from queuecast.traces.settings import MAX_REQUESTS, Pattern, Synthetic
 
 FORMAT_VERSION = 1
@@ -124,6 +127,9 @@ class Scenario(EngineSettings, frozen=True, kw_only=True, forbid_unknown_fields=
 
     autoscaling: Autoscaling | None = None
     faults: Faults | None = None
+    kv_tiers: KvTiers | None = None
+    power: Power | None = None
+    speculation: Speculation | None = None
 
     slo_ttft_ms: Annotated[float, _positive("The longest acceptable time to first token.")] | None = None
     slo_tpot_ms: Annotated[float, _positive("The longest acceptable time per token.")] | None = None

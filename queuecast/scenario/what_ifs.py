@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from queuecast.scenario.scenario import Scenario
 
-WHAT_IFS = ("autoscaling", "faults")
+WHAT_IFS = ("autoscaling", "faults", "kv_tiers", "power", "speculation")
 """Each is a field of Scenario that is None when it is off."""
 
 
@@ -17,13 +17,28 @@ def changes_fleet(scenario: Scenario) -> bool:
     return scenario.autoscaling is not None or scenario.faults is not None
 
 
+def changes_replicas(scenario: Scenario) -> bool:
+    """Whether a replica has parts that a plain one has not."""
+    return bool(scenario.kv_tiers or scenario.power or scenario.speculation)
+
+
 def unenforceable(scenario: Scenario) -> Iterator[str]:
     """A sentence for each what-if that asks for what a sidecar cannot do.
 
-    `[faults]` only describes the world, as `gpu` does, so the proxy can ignore it.
+    `[faults]`, `[speculation]` and `[power]` without a budget only describe, as `gpu` does: the proxy ignores them.
     """
     if scenario.autoscaling is not None and scenario.autoscaling.follows != "fixed":
         yield (
             "The scenario has [autoscaling], but a sidecar cannot start or stop replicas. "
             'Leave that to your orchestrator, and remove the table or set its policy to "fixed".'
+        )
+    if scenario.kv_tiers is not None:
+        yield (
+            "The scenario has [kv_tiers], but a sidecar cannot move KV. "
+            "Set up offloading in vLLM itself, and remove the table."
+        )
+    if scenario.power is not None and scenario.power.budget_w is not None:
+        yield (
+            "The scenario has a budget in [power], but a sidecar cannot see or cap what GPUs draw. "
+            "Set their power limit on the servers, and remove power.budget_w."
         )

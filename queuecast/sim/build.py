@@ -23,10 +23,11 @@ def make_setup(
         pools=[
             Servers(
                 pool.deployment.engine,
-                pool.deployment.timing,
+                (pool.parts or pool.deployment).timing,
                 pool.target,
                 pool.role,
                 pool.deployment.kv_bytes,
+                pool.parts,
             )
             for pool in pools
         ],

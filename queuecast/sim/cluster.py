@@ -70,6 +70,11 @@ class Cluster:
 
         self._built: list[Server] = []  # With those that have since been lost or stopped.
         self._pool_of = [pool for pool in setup.pools for _ in range(pool.target.replicas)]
+        self._fitter = None
+        if any(pool.parts for pool in setup.pools):
+            from queuecast.sim.parts.fitter import Fitter
+
+            self._fitter = Fitter(self._pool_of)
         self._servers = [self._build(index, pool) for index, pool in enumerate(self._pool_of)]
         self._clients = Clients(
             self._clock, trace, self._submit, loop=setup.clients, streaming=setup.streaming
@@ -84,7 +89,11 @@ class Cluster:
             "prefill": (PrefillReplica, self._finish_prefill),
             "decode": (DecodeReplica, self._finish_decode),
         }[pool.role]
+        if self._fitter:
+            kind = self._fitter.kind(index, kind)
         replica = kind(pool.engine, pool.timing, queue, self._gaps, leaps=self._setup.leaps)
+        if self._fitter:
+            self._fitter.built(index, replica)
         watched = self._dispatcher.watches_tokens and self._setup.streaming and pool.role != "prefill"
         server = Server(index, replica, self._clock, on_finish, self._first_token if watched else None)
         if isinstance(replica, DecodeReplica):
@@ -105,7 +114,7 @@ class Cluster:
             peaks[server.index] = max(peaks[server.index], 1 - cache.least_free / cache.usable)
         usages = iter(peaks)
         in_engine = self._setup.rules.max_in_flight is None
-        return Outcome(
+        outcome = Outcome(
             log,
             self._gaps,
             sampler.timeline(max(duration_s(log), span_s)),
@@ -115,6 +124,11 @@ class Cluster:
             peak_kv_usages=[max(islice(usages, pool.target.replicas)) for pool in self._setup.pools],
             transfers_s=np.array(self._handover.transfers_s if len(peaks) > self._entries else []),
         )
+        return self._fitter.with_figures(outcome, self._lives()) if self._fitter else outcome
+
+    def _lives(self) -> list[tuple[int, float, float]]:
+        """Each replica's number, and from when until when it was held."""
+        return [(server.index, 0.0, inf) for server in self._servers]
 
     def _serve_all(self) -> None:
         self._clock.run()

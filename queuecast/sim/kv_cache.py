@@ -6,7 +6,7 @@ from queuecast.hardware.engine import Engine
 from queuecast.sim.segments import Run, Segment, segments
 from queuecast.sim.sequence import Sequence
 
-_NOBODYS = Segment(0, 0)
+NOBODYS = Segment(0, 0)
 """The content of a finished request's own blocks. They take their turn at eviction, but cannot be hit."""
 
 
@@ -119,7 +119,7 @@ class KvCache:
         if idle:  # Otherwise these would be the first to be evicted, which is as good as uncached.
             unnamed = cached_tokens // self._block - named
             if unnamed:
-                idle[Run(_NOBODYS, unnamed, 0)] = None
+                idle[Run(NOBODYS, unnamed, 0)] = None
                 self._idle_pages += unnamed * unit
         if runs:
             for run in reversed(runs):
@@ -142,7 +142,7 @@ class KvCache:
                 return
             blocks -= size
             del self._idle[run]
-            if run.segment is not _NOBODYS:
+            if run.segment is not NOBODYS:
                 copies = self._copies[run.segment]
                 copies.remove(run)
                 if not copies:

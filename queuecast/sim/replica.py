@@ -26,11 +26,14 @@ class Replica:
     way through its prefill, it is the last in the batch, and all the others decode: only it need be looked at.
     """
 
+    _may_leap = True
+
     def __init__(
         self, engine: Engine, timing: Timing, queue: Queue, gaps: Gaps, *, leaps: bool = True
     ) -> None:
         self.engine = engine
-        self.cache = KvCache(engine)
+        self._timing = timing
+        self.cache = self._make_cache(engine)
         self.decoders = (WindowedDecoders if engine.window_groups else Decoders)(engine, timing)
         self.leap = Leap(lag=int(engine.async_scheduling))
         self.wake_s = inf
@@ -44,9 +47,10 @@ class Replica:
         self.preemptions = 0
         self.choices = 0
         """Admissions that went ahead of another waiting request."""
-        self._timing = timing
         self._gaps = gaps
-        self._leaps = leaps
+        self._leaps = leaps and self._may_leap
+        self._step_tokens = engine.max_batched_tokens
+        self._pause_s = 0.0  # What the next step has to wait for. The what-ifs in `parts/` set these two.
         self._watermark = int(engine.watermark * engine.kv_blocks)
         self._release = self.cache.release
         self._incoming: deque[tuple[float, Sequence]] = deque()
@@ -60,6 +64,9 @@ class Replica:
         self._steps_taken = (
             0  # Of the leap: a first step that needed deciding is taken at once, the rest at its end.
         )
+
+    def _make_cache(self, engine: Engine) -> KvCache:
+        return KvCache(engine)
 
     def add(self, seq: Sequence, now_s: float) -> None:
         """Take a request. It reaches the scheduler after the front end's delay, and in its turn."""
@@ -97,7 +104,7 @@ class Replica:
         leap.start_s = now_s if now_s > leap.done_s else leap.done_s
 
         only_decodes = not self.waiting and 0 < decoders.count == len(self.running)
-        if only_decodes and (steps := decoders.steady_steps(self.cache.free)):
+        if only_decodes and self._leaps and (steps := decoders.steady_steps(self.cache.free)):
             self._first_decodes, self._steps_taken = decoders.count, 0
             leap.first_s, leap.slope_s = decoders.series_s()
             leap.decode_s = leap.first_s + leap.slope_s
@@ -107,11 +114,11 @@ class Replica:
             if self.chunks or decoders.count or self._draining or self.victims:
                 self._run()
                 steps = self._steps_taken = 1
-                if steady and not self._draining:
+                if steady and self._leaps and not self._draining:
                     steps += decoders.steady_steps(self.cache.free)
                     leap.decode_s, leap.slope_s = decoders.series_s()
 
-        self.wake_s = leap.cut(steps if self._leaps else 1) if steps else inf
+        self.wake_s = leap.cut(steps) if steps else inf
         if incoming:
             self.wake_by(incoming[0][0])
         if self._queued and now_s + TOLERANCE_S < self._queue.changes_at_s < inf:
@@ -155,7 +162,7 @@ class Replica:
             self._grow_one_by_one()
         elif pages:
             cache.allocate(pages)
-        budget = self.engine.max_batched_tokens - decoders.count - len(self.chunks)
+        budget = self._step_tokens - decoders.count - len(self.chunks)
 
         seq = self._prefilling
         if seq is not None:
@@ -229,7 +236,7 @@ class Replica:
         """Put the step's batch on the GPU. Prefills that it completes sample a token and join the decoders."""
         decoders, timing, leap = self.decoders, self._timing, self.leap
         self._first_decodes = decodes = decoders.count
-        step_s, chunk_tokens = decoders.attention_s(), 0
+        step_s, chunk_tokens = self._pause_s + decoders.attention_s(), 0
         for seq, tokens in self.chunks:
             step_s += timing.chunk_s(seq.computed, tokens)
             chunk_tokens += tokens

@@ -96,7 +96,7 @@ def _basis(scenario: Scenario, pools: Sequence[Pool]) -> tuple[str, str, Errors 
     weakest = min((pool.deployment for pool in pools), key=lambda deployment: _BASES.index(deployment.basis))
     models = [_POOLS_TRUST] * any(pool.role != "colocated" for pool in pools)
     if tables := switched_on(scenario):
-        named = " and ".join(f"[{name}]" for name in tables)
+        named = " and ".join(f"[{name}]" for name in tables).replace(" and", ",", max(len(tables) - 2, 0))
         models.append(f"What follows from {named} is a model, which no measurement backs.")
     if not models:
         return weakest.basis, weakest.trust, weakest.errors

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from queuecast.hardware.engine import Engine
 from queuecast.hardware.timing import Timing
@@ -11,9 +12,12 @@ from queuecast.sched.rules import Rules
 from queuecast.sim.gaps import Gaps
 from queuecast.sim.link import Link
 from queuecast.sim.timeline import Timeline
-from queuecast.sim.what_ifs import Losses, Rental, Scalings
+from queuecast.sim.what_ifs import Drafting, Energy, Losses, Rental, Scalings, TierHits
 from queuecast.traces.log import RequestLog
 from queuecast.traces.trace import Floats
+
+if TYPE_CHECKING:
+    from queuecast.hardware.parts import Parts
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +30,7 @@ class Servers:
     role: Role = "colocated"
     kv_bytes: Callable[[int, int], float] | None = None
     """For a decode pool: what it must be sent to have the KV of a prompt from one token up to another."""
+    parts: "Parts | None" = None
 
     @classmethod
     def plain(
@@ -87,3 +92,6 @@ class Outcome:
     rental: Rental | None = None
     autoscaling: Scalings | None = None
     faults: Losses | None = None
+    kv_tiers: TierHits | None = None
+    power: Energy | None = None
+    speculation: Drafting | None = None

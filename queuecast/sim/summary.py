@@ -12,7 +12,7 @@ from queuecast.sim.fairness import fairness
 from queuecast.sim.gaps import Gaps
 from queuecast.sim.ledger import duration_s
 from queuecast.sim.setup import Outcome
-from queuecast.sim.what_ifs import Losses, Rental, Scalings
+from queuecast.sim.what_ifs import Drafting, Energy, Losses, Rental, Scalings, TierHits
 from queuecast.traces.log import OK, REJECTED, RequestLog
 from queuecast.traces.trace import Bools, Floats, Ints
 
@@ -72,6 +72,9 @@ class Summary(Group, frozen=True, kw_only=True, omit_defaults=True):
     rental: Rental | None = None
     autoscaling: Scalings | None = None
     faults: Losses | None = None
+    kv_tiers: TierHits | None = None
+    power: Energy | None = None
+    speculation: Drafting | None = None
 
 
 def summarise(outcome: Outcome, scenario: Scenario, cost_per_hour: float | None) -> Summary:
@@ -117,6 +120,9 @@ def summarise(outcome: Outcome, scenario: Scenario, cost_per_hour: float | None)
         rental=outcome.rental,
         autoscaling=outcome.autoscaling,
         faults=outcome.faults,
+        kv_tiers=outcome.kv_tiers,
+        power=outcome.power,
+        speculation=outcome.speculation,
     )
 
 

@@ -23,6 +23,7 @@ class Timeline(Struct, frozen=True, omit_defaults=True):
     """Where they come and go: those that take requests."""
     replicas_held: list[int] | None = None
     """Those that are paid for: also the ones that start or drain."""
+    power_w: list[float] | None = None
 
 
 class Sampler:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from queuecast.scenario.autoscaling import Autoscaling
 from queuecast.scenario.faults import Faults
 from queuecast.scenario.pool import Pool
+from queuecast.scenario.power import Power
 from queuecast.scenario.scenario import Scenario
 from queuecast.sim.summary import Summary
 
@@ -16,6 +17,12 @@ def on_what_ifs(scenario: Scenario, pools: Sequence[Pool], summary: Summary) -> 
         yield from _on_autoscaling(scenario.autoscaling, pools)
     if scenario.faults is not None:
         yield from _on_faults(scenario.faults, summary, scenario.seeds)
+    if scenario.kv_tiers is not None:
+        yield from _on_tiers(summary)
+    if scenario.power is not None:
+        yield from _on_power(scenario.power, pools, summary)
+    if scenario.speculation is not None:
+        yield from _on_speculation(pools)
 
 
 def _on_autoscaling(scaling: Autoscaling, pools: Sequence[Pool]) -> Iterator[str]:
@@ -56,3 +63,45 @@ def _on_faults(faults: Faults, summary: Summary, seeds: int) -> Iterator[str]:
         yield "Spot replicas cost the full price here. Set faults.spot_price or faults.spot_discount."
     elif priced and not faults.spot_life_s:
         yield "Spot replicas have their price here, but no random reclaims. Set faults.spot_life_s."
+
+
+def _on_tiers(summary: Summary) -> Iterator[str]:
+    yield (
+        "KV tiers are a model. It assumes that writing to a tier is free, and that a step waits for its loads, "
+        "which is the worst case: an engine that loads in the background stalls less."
+    )
+    hits = summary.kv_tiers
+    if hits is not None and not hits.cpu_tokens + hits.ssd_tokens:
+        yield (
+            "Nothing came back from the KV tiers: computing it again was quicker."
+            if hits.recomputed_tokens
+            else "Nothing came back from the KV tiers: no evicted prefix was asked for while they had it."
+        )
+
+
+def _on_power(power: Power, pools: Sequence[Pool], summary: Summary) -> Iterator[str]:
+    counted = f"with {power.host_w:g} W for each one's host" if power.host_w else "without hosts or cooling"
+    yield (
+        f"Power is a model, of the GPUs {counted}. Only their TDP is from a datasheet: check power.idle_share, "
+        "memory_draw and compute_draw against nvidia-smi."
+    )
+    if power.budget_w is None:
+        if power.cap != "clocks":
+            yield "power.cap has no effect here: it needs power.budget_w."
+    elif all(pool.parts and pool.parts.draw and pool.parts.draw.allowed == 1 for pool in pools):
+        yield "power.budget_w has no effect here: the fleet is within it even at its TDP."
+    elif summary.power is not None and summary.power.slowed_s:
+        yield (
+            "Steps that would pass their replica's share of the budget are slowed, at the same energy. A real "
+            "GPU also lowers its voltage, and so loses less speed."
+        )
+
+
+def _on_speculation(pools: Sequence[Pool]) -> Iterator[str]:
+    for pool in pools:
+        if pool.parts and (drafts := pool.parts.drafts):
+            yield (
+                f"Speculative decoding is a model. It assumes that {drafts.accepted:.3g} of {drafts.tokens} drafts "
+                f"are accepted, in every request alike, and that a draft costs {drafts.cost:.3g} of a step. Both "
+                "depend on your drafter and your text. Gaps between tokens are those between a step's bursts."
+            )

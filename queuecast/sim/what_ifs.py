@@ -28,3 +28,30 @@ class Losses(Struct, frozen=True, kw_only=True):
     retried: int
     """Requests that were sent again, once or more."""
     failed: int
+
+
+class TierHits(Struct, frozen=True, kw_only=True):
+    cpu_tokens: int
+    ssd_tokens: int
+    recomputed_tokens: int
+    """Found in a tier, but quicker to compute."""
+    load_s: float
+    """What steps waited for loads, summed over the replicas."""
+
+
+class Energy(Struct, frozen=True, kw_only=True):
+    energy_kwh: float
+    mean_w: float
+    peak_w: float
+    """The highest mean of a second."""
+    joules_per_token: float | None
+    joules_per_output_token: float | None
+    slowed_s: float
+    """What the budget added to steps, summed over the replicas."""
+
+
+class Drafting(Struct, frozen=True, kw_only=True):
+    drafted_tokens: int
+    accepted_tokens: int
+    tokens_per_step: float
+    """For each sequence that decodes: vLLM's mean acceptance length."""

@@ -48,6 +48,23 @@ def rows(*times_s, replicas=1):
         ({"faults.unpaid_s": 301}, "faults.unpaid_s"),
         ({"faults": {"spot_price": 1, "spot_discount": 0.5}}, "keep one"),
         ({"faults.spot_price": 1, "fleet": [{"gpu": "L4"}, {"gpu": "H100"}]}, "Use faults.spot_discount"),
+        ({"power.budget_w": 90, "replicas": 2}, "power.budget_w is 90, but the fleet draws 90 W when idle"),
+        ({"power": {"budget_w": 60, "cap": "batch"}}, "power.budget_w is 60, but batches of one need"),
+        ({"power": {"budget_w": 250, "cap": "best-effort"}}, 'power.cap is "best-effort", but no class is'),
+        (
+            {
+                "power": {},
+                "gpu": "X",
+                "gpus": {"X": {"memory_gib": 40, "bandwidth_gb_per_s": 900, "bf16_tflops": 99}},
+            },
+            "Set tdp_w in a [gpus.X] table",
+        ),
+        ({"kv_tiers.cpu_gb": -1}, "kv_tiers.cpu_gb"),
+        ({"kv_tiers": {}, "prefix_cache": False}, "prefix_cache is off"),
+        ({"speculation.accepted_tokens": 3.5}, "speculation.accepted_tokens is 3.5, more than the 3"),
+        ({"speculation": {"accepted_tokens": 1, "acceptance_rate": 0.5}}, "keep one"),
+        ({"speculation.draft_cost": 0.5}, "speculation.draft_size is 0.5"),
+        ({"speculation.draft_tokens": 8, "max_batched_tokens": 8}, "speculation.draft_tokens is 8"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(settings, message):
@@ -65,3 +82,10 @@ def test_what_cannot_work_is_refused_by_name(settings, message):
 )
 def test_a_sidecar_cannot_scale_but_can_ignore_faults(settings, refused):
     assert any("[autoscaling]" in each for each in unenforceable(load_scenario(None, settings))) == refused
+
+
+def test_a_sidecar_cannot_cap_power_or_move_kv_but_can_ignore_what_describes_the_servers():
+    assert not list(unenforceable(load_scenario(None, {"power": {}, "speculation": {}})))
+    tiers, power = unenforceable(load_scenario(None, {"power.budget_w": 500, "kv_tiers": {}}))
+    assert "[kv_tiers]" in tiers
+    assert "[power]" in power

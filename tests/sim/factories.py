@@ -7,6 +7,9 @@ import msgspec
 import numpy as np
 
 from queuecast.hardware.engine import Engine
+from queuecast.hardware.parts import Parts, Tier, Tiers
+from queuecast.hardware.power import Draw
+from queuecast.hardware.speculation import Drafts, Speculating
 from queuecast.policies.ordering.queues import ByKey
 from queuecast.policies.prediction.history import History
 from queuecast.policies.routing.placement import Target
@@ -59,6 +62,15 @@ def make_setup(engine=None, timing=None, replicas=1, pools=None, ordering=None, 
     return Setup(pools, Rules(**rules), **settings)
 
 
+def with_parts(pool, drafts=None, **parts):
+    timing, engine = pool.timing, pool.engine
+    if drafts:
+        timing = Speculating(timing, timing, drafts)
+        seats = engine.max_batched_tokens // (drafts.tokens + 1)
+        engine = replace(engine, max_seqs=min(engine.max_seqs, seats))
+    return replace(pool, engine=engine, timing=timing, parts=Parts(timing, drafts, **parts))
+
+
 def changing(pools, scenario, seed=0):
     """The `pools` and `changes` of a Setup whose replicas come and go. One costs 1 a second, or 0.25 as spot."""
     asked, spares = [pool.target.replicas for pool in pools], scenario.faults.spares if scenario.faults else 0
@@ -92,6 +104,7 @@ def random_scenario(seed):
         [["colocated"]] * 3 + [["colocated"] * 2, ["prefill", "decode"], ["colocated", "prefill", "decode"]]
     )
     pools = [random_pool(rng, role, model, groups) for role in roles for model in models]
+    pools = random_parts(random.Random(f"parts {seed}"), pools)
     limit = rng.choice([None, None, None, 1, 5, "auto", "auto"])
 
     def sometimes(value):
@@ -133,6 +146,26 @@ def random_scenario(seed):
         )
 
     return trace, setup
+
+
+def random_parts(rng, pools):
+    """Half of all clusters have some of speculation, KV tiers and power."""
+    if rng.random() < 0.5:
+        return pools
+    tokens, allowed = rng.choice([1, 3, 8]), rng.choice([1, 1, 0.8, 0.4])
+    drafts = rng.choice([None, Drafts(tokens, rng.uniform(0, tokens), rng.uniform(0, 0.2))])
+    cpu, ssd = (Tier(rng.choice([0, 20, 300, 9000]), rng.uniform(0, most_s)) for most_s in (2e-4, 2e-3))
+    tiers = rng.choice([None, Tiers(cpu, ssd, 1e-4), Tiers(cpu, ssd)])
+    cap, metered = rng.choice(["clocks", "batch", "best-effort"]), rng.random() < 0.7
+
+    def fitted(pool):
+        timing, engine = pool.timing, pool.engine
+        effort = PlainTiming(0.002, rng.uniform(1e-5, 2e-4), 1.2 * timing.context_s, 1.2 * timing.window_s)
+        caches = engine.prefix_cache and engine.full_groups and pool.role != "decode"
+        draw = Draw(50, 200, effort, allowed, cap) if metered else None
+        return with_parts(pool, drafts, tiers=tiers if caches else None, draw=draw)
+
+    return [fitted(pool) for pool in pools]
 
 
 def random_changes(rng, pools, trace):

@@ -65,10 +65,14 @@ def test_every_token_after_the_first_has_one_gap_and_the_gaps_add_up(seed):
     outcome = cluster.run_cluster(trace, setup())
     log, (gaps_s, counts) = outcome.log, outcome.gaps.histogram()
     done = log.status == OK
+    drafts, most = (
+        setup().pools[0].parts and setup().pools[0].parts.drafts,
+        (log.output_tokens[done] - 1).sum(),
+    )
+    assert counts.sum() >= most / (drafts.tokens + 1 if drafts else 1)  # Accepted drafts come in a burst.
     if outcome.faults and (outcome.faults.retried or outcome.faults.failed):  # Lost tokens had gaps too.
-        assert counts.sum() >= (log.output_tokens[done] - 1).sum()
         return
-    assert counts.sum() == (log.output_tokens[done] - 1).sum()
+    assert counts.sum() <= most
     assert (gaps_s * counts).sum() == approx((log.e2e_s - log.ttft_s)[done].sum(), abs=1e-6)
 
 
@@ -78,7 +82,8 @@ def test_no_step_exceeds_the_kv_cache_or_a_limit(seed):
     def check(replica, contexts, chunks):
         engine, cache = replica.engine, replica.cache
         assert len(replica.running) <= engine.max_seqs
-        assert len(contexts) + sum(tokens for _, tokens in chunks) <= engine.max_batched_tokens
+        rows = 1 + replica.drafts.tokens if getattr(replica, "drafts", None) else 1
+        assert rows * len(contexts) + sum(tokens for _, tokens in chunks) <= engine.max_batched_tokens
         # Count the pages afresh, from the sequences: each one's own, and every shared run once.
         held = sum((run.end - run.segment.start) for run in {r for seq in replica.running for r in seq.runs})
         for seq in replica.running:
@@ -95,6 +100,18 @@ def test_no_step_exceeds_the_kv_cache_or_a_limit(seed):
     with pytest.MonkeyPatch.context() as patch:
         watch_steps(patch, check)
         assert max(cluster.run_cluster(trace, setup(leaps=False)).peak_kv_usages) <= 1
+
+
+@many
+@any_scenario
+def test_no_reading_of_power_passes_the_budget(seed):
+    trace, setup = random_scenario(seed)
+    pools = setup().pools
+    if draw := pools[0].parts and pools[0].parts.draw:
+        outcome = cluster.run_cluster(trace, setup())
+        each_w = draw.idle_w * (2 if setup().changes else 1) + draw.allowed * draw.range_w
+        assert max(outcome.power.mean_w, *outcome.timeline.power_w) <= outcome.power.peak_w + 1e-6
+        assert outcome.power.peak_w <= each_w * sum(pool.target.replicas for pool in pools) + 1e-6
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import asdict, replace
 from pytest import approx
 
 from queuecast.sim.cluster import run_cluster
@@ -19,7 +20,11 @@ def test_leaping_equals_stepping(first_seed):
             ours, plain = getattr(leapt.log, column), getattr(stepped.log, column)
             np.testing.assert_allclose(ours, plain, rtol=0, atol=1e-6, err_msg=f"{column}, seed {seed}")
         assert (leapt.preemptions, leapt.peak_kv_usages) == (stepped.preemptions, stepped.peak_kv_usages)
-        assert leapt.timeline == stepped.timeline, seed
+        assert replace(leapt.timeline, power_w=None) == replace(stepped.timeline, power_w=None), seed
+        assert leapt.timeline.power_w == approx(stepped.timeline.power_w), seed
+        for name in ("kv_tiers", "power", "speculation"):
+            if figures := getattr(leapt, name):
+                assert asdict(figures) == approx(asdict(getattr(stepped, name))), seed
         assert leapt.gaps.longest_s() == approx(stepped.gaps.longest_s())
         assert (leapt.autoscaling, leapt.faults) == (stepped.autoscaling, stepped.faults)
         assert leapt.gaps.histogram()[1].sum() == stepped.gaps.histogram()[1].sum()

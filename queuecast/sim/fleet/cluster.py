@@ -84,6 +84,9 @@ class ChangingCluster(Cluster):
             faults=losses,
         )
 
+    def _lives(self) -> list[tuple[int, float, float]]:
+        return [(life.place.index, life.paid_s, life.ended_s) for life in self._fleet.lives]
+
     def _serve_all(self) -> None:
         """Decisions and faults would go on for ever."""
         clock, requests = self._clock, len(self._trace)

@@ -1,0 +1,68 @@
+"""What a step costs when each sequence that decodes has drafts to verify."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from queuecast.hardware.deployment import Deployment
+from queuecast.hardware.step_time import StepTime
+from queuecast.hardware.timing import Timing
+
+_MOST_GRAPH_TOKENS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Drafts:
+    tokens: int
+    accepted: float
+    """Of those, on average. A step also gives one token of the model's own."""
+    cost: float
+    """Of one pass of the drafter, as a share of the model's pass over the same batch."""
+
+
+class Speculating:
+    """The `Timing` of the model's pass over every draft, and of the drafter's passes, one for each.
+
+    The drafter's first pass takes in the step's prompts too, since it needs KV of its own for them.
+    """
+
+    def __init__(self, plain: Timing, verifying: Timing, drafts: Drafts) -> None:
+        """`verifying` counts each draft as a decode, and has a context's cost for all its drafts together."""
+        self._plain, self._verifying, self._drafts = plain, verifying, drafts
+        self.front_s, self.front_token_s = plain.front_s, plain.front_token_s
+        self.context_s = verifying.context_s + drafts.tokens * drafts.cost * plain.context_s
+        self.window_s = verifying.window_s + drafts.tokens * drafts.cost * plain.window_s
+
+    def batch_s(self, decodes: int, chunks: int, chunk_tokens: int, /) -> float:
+        drafts = self._drafts
+        drafting_s = self._plain.batch_s(decodes, chunks, chunk_tokens)
+        if decodes:
+            drafting_s += (drafts.tokens - 1) * self._plain.batch_s(decodes, 0, 0)
+        verifying_s = self._verifying.batch_s(decodes * (drafts.tokens + 1), chunks, chunk_tokens)
+        return verifying_s + drafts.cost * drafting_s
+
+    def chunk_s(self, computed: int, tokens: int, /) -> float:
+        return (1 + self._drafts.cost) * self._plain.chunk_s(computed, tokens)
+
+
+def speculating(deployment: Deployment, drafts: Drafts) -> Timing:
+    plain, shard, options = deployment.timing, deployment.shard, deployment.options
+    assert isinstance(plain, StepTime)
+    e, width = plain.efficiencies, drafts.tokens + 1
+    # A draft is one more row for the layers and the sampler, but not one more sequence for the host.
+    per_row = replace(
+        e, host_sequence_s=e.host_sequence_s / width, mixed_sequence_s=e.mixed_sequence_s / width
+    )
+    verifying = StepTime(
+        shard,
+        per_row,
+        overlapped=options.async_scheduling,
+        graph_tokens=min(options.graph_tokens * width, _MOST_GRAPH_TOKENS),
+    )
+    # A context is read once, and multiplied once for each row.
+    read_s = shard.kv_bytes / shard.bandwidth_bytes_per_s / e.kv_read
+    pair_s = shard.decode_pair_s / e.attention
+    longer = max(read_s, width * pair_s) / max(read_s, pair_s)
+    verifying.context_s *= longer
+    verifying.window_s *= longer
+    return Speculating(plain, verifying, drafts)
