@@ -146,7 +146,10 @@ def _notes(given: Scenario, terms: Terms, planner: search.Planner, fleet: Fleet)
         without = share(planner.check.verdicts[fleet].attainment)
         yield f"Each pool has {terms.spares} to spare. With those replicas lost, {without} are within the SLO."
     if terms.pools:
-        yield "Prefill and decode pools need a router that moves KV between them, which queuecast's proxy is not."
+        yield (
+            "Prefill and decode pools need a router that moves KV between them, which queuecast's proxy is not, "
+            "and its --kv-transfer-config in each vllm serve line."
+        )
     if any(needs_other_checkpoint(part.candidate.deployment) for part in fleet):
         yield f"In the vllm serve line, name a checkpoint of the model in {fleet[0].candidate.deployment.weight_dtype}."
     if planner.cut_short:
