@@ -17,7 +17,7 @@ from queuecast.plan.table import plan_from_table, read_rates
 from queuecast.plan.terms import USUAL_ATTAINMENT, read_terms, without_fleet
 from queuecast.scenario.load import Source, load_scenario
 from queuecast.scenario.scenario import Scenario
-from queuecast.scenario.what_ifs import changes_fleet
+from queuecast.scenario.what_ifs import changes_fleet, switched_on
 from queuecast.sim.sweeps import Progress, Runner
 
 File = str | PathLike[str]
@@ -78,7 +78,7 @@ def plan(
         return plan_from_table(rates, given, terms)
     with Runner(jobs, ray) as runner:
         found = checked.checked_plan(given, terms, rates, Lab(runner, progress, checked.STEPS))
-    notes = list(_on_changes(loaded))
+    notes = list(_on_what_ifs(loaded))
     if flags := parse_vllm_args(loaded.vllm_args).unmodelled:
         notes.append(
             f"These flags of vLLM are not modelled, and are left out of the plan: {', '.join(flags)}."
@@ -103,16 +103,19 @@ def capacity(
     loaded = load_scenario(scenario, settings)
     with Runner(jobs, ray) as runner:
         found = limit.find_capacity(_fixed(loaded), wanted, Lab(runner, progress, limit.STEPS))
-    return structs.replace(found, notes=(*_on_changes(loaded), *found.notes))
+    return structs.replace(found, notes=(*_on_what_ifs(loaded), *found.notes))
 
 
 def _fixed(scenario: Scenario) -> Scenario:
     return structs.replace(scenario, autoscaling=None, faults=None)
 
 
-def _on_changes(scenario: Scenario) -> Iterator[str]:
+def _on_what_ifs(scenario: Scenario) -> Iterator[str]:
     if changes_fleet(scenario):
         yield "This is for a fixed fleet that never fails: [autoscaling] and [faults] were left out."
+    if tables := switched_on(_fixed(scenario)):
+        named = " and ".join(f"[{name}]" for name in tables)
+        yield f"Every simulation had {named}, but the analytic bounds and any vllm serve line leave that out."
 
 
 def _with_prices(scenario: Scenario, prices: Mapping[str, object] | File | None) -> Scenario:
