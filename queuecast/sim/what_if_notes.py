@@ -23,6 +23,10 @@ def on_what_ifs(scenario: Scenario, pools: Sequence[Pool], summary: Summary) -> 
         yield from _on_power(scenario.power, pools, summary)
     if scenario.speculation is not None:
         yield from _on_speculation(pools)
+    if (summary.kv_tiers or summary.speculation) and any(
+        each.preemptible for each in scenario.classes.values()
+    ):
+        yield "With a KV connector or speculative decoding, the plug-in cannot preempt by class as is modelled here."
 
 
 def _on_autoscaling(scaling: Autoscaling, pools: Sequence[Pool]) -> Iterator[str]:
