@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from queuecast.files.errors import InputError
+from queuecast.files.paths import expanded
 
 
 @contextmanager
@@ -17,7 +18,7 @@ def atomic_write(path: str | Path, binary: bool = False) -> Iterator[IO[Any]]:
     A pipe or a device, which cannot be replaced, is written to directly.
     """
     check_writable(path)
-    given = Path(path).expanduser()
+    given = expanded(path)
     try:
         if _is_stream(given):
             with _open(given, "w", binary) as file:
@@ -41,7 +42,7 @@ def atomic_write(path: str | Path, binary: bool = False) -> Iterator[IO[Any]]:
 
 def check_writable(path: str | Path) -> None:
     """Fail now, not after a long run, if `path` cannot be written. Nothing is created."""
-    given = Path(path).expanduser()
+    given = expanded(path)
     try:
         if given.is_dir():
             raise _cannot_write(path, "it is a folder; give a file's name")

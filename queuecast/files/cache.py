@@ -12,6 +12,7 @@ import msgspec
 
 from queuecast.files.atomic import atomic_write
 from queuecast.files.errors import InputError
+from queuecast.files.paths import expanded
 
 _STALE_S = 30 * 86_400
 
@@ -63,7 +64,7 @@ def stamp(name: str | Path | None) -> list[tuple[str, int, int]]:
     """A key that changes when a file does, or any file under a folder. Empty for what is no path."""
     if not name:
         return []
-    path = Path(name).expanduser().resolve()
+    path = expanded(name).resolve()
     files = sorted(path.rglob("*")) if path.is_dir() else [path]
     return [(str(each), (stat := each.stat()).st_size, stat.st_mtime_ns) for each in files if each.is_file()]
 

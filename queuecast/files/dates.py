@@ -13,7 +13,9 @@ _CLOCK = re.compile(
     r" ?(?:(?P<half>[ap])\.?m\b\.?)? ?(?P<zone>.*?)(?P<year> \d{4})?)?",
     re.ASCII,
 )
-_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)", re.ASCII)
+_COMPACT = re.compile(r"^(\d{4})(\d\d)(\d\d)t?(\d\d)(\d\d)(\d\d)(?!\d)", re.ASCII)
+_WEB_LOG = re.compile(r"(?<=/\d{4}):", re.ASCII)  # 13/May/2024:10:00:00 +0200
+_HALF_FIRST = re.compile("(上午|午前|오전)|下午|午後|오후")  # Chinese, Japanese and Korean a.m., then p.m.
 _OFFSET = re.compile(r"(?:utc|gmt)? ?([+-])(\d\d?):?(\d\d)?(?: ?[\[(]?[a-z][a-z_/ ]*[\])]?)?", re.ASCII)
 _ZONE_HOURS = {
     "z": 0,
@@ -50,7 +52,9 @@ def parse_moment(cell: str) -> Moment | None:
     text = " ".join(cell.lower().split()).removeprefix("'")
     if len(text) > 80:
         return None
-    parts = _CLOCK.fullmatch(_COMPACT.sub(r"\1-\2-\3 \4:\5:\6", text))
+    if not text.isascii() and (half := _HALF_FIRST.search(text)):
+        text = text.replace(half[0], " ") + (" am" if half[1] else " pm")
+    parts = _CLOCK.fullmatch(_WEB_LOG.sub(" ", _COMPACT.sub(r"\1-\2-\3 \4:\5:\6", text)))
     if not parts or not text:
         return None
     hour, minute, second = (int(parts[name] or 0) for name in ("hour", "minute", "second"))

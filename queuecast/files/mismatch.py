@@ -23,7 +23,19 @@ def explain(value: object, kind: Any, field: str = "") -> str:
     info = inspect.type_info(kind)
     if isinstance(value, str) and isinstance(info, inspect.LiteralType):
         return str(unknown(field, value, map(str, info.values)))
+    if isinstance(value, str) and (
+        pattern := _pattern(info)
+    ):  # Not shown: it may be a key in place of its hash.
+        return f"{field} has the wrong form; expected text that matches {pattern}"
     return f"{field or 'the content'} is {shown(value)}; expected {_expected(info)}.{_respelt(value, kind)}"
+
+
+def _pattern(info: inspect.Type) -> str | None:
+    if isinstance(info, inspect.Metadata):
+        return _pattern(info.type)
+    if isinstance(info, inspect.UnionType):
+        return next(filter(None, map(_pattern, info.types)), None)
+    return info.pattern if isinstance(info, inspect.StrType) else None
 
 
 def _respelt(value: object, kind: Any) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from queuecast.files.errors import InputError
+from queuecast.files.errors import InputError, shown
+from queuecast.files.paths import expanded
 
 MIB = 2**20
 TEXT_LIMIT_BYTES = 64 * MIB
@@ -47,7 +48,7 @@ def read_text(path: str | Path, *, limit_bytes: int = TEXT_LIMIT_BYTES) -> str:
 def read_blocks(path: str | Path, limit_bytes: int) -> Iterator[bytes]:
     """The content piece by piece, decompressed if it is gzip. It is read once, in order, so pipes work."""
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with expanded(path).open("rb") as file:
             first = file.read(BLOCK_BYTES)
             blocks: Iterable[bytes] = chain([first], iter(lambda: file.read(BLOCK_BYTES), b""))
             if first.startswith(b"\x1f\x8b"):
@@ -62,6 +63,10 @@ def read_blocks(path: str | Path, limit_bytes: int) -> Iterator[bytes]:
                 if block:
                     yield block
     except FileNotFoundError:
+        if re.search(r"[\b\t\n\f\r]", str(path)):  # As "C:\temp\new.csv" has, in TOML.
+            raise InputError(
+                f"{shown(str(path))}: no such file. Put a path with backslashes in single quotes."
+            ) from None
         raise InputError(f"{path}: no such file.{_nearest_file(Path(path))}") from None
     except IsADirectoryError:
         raise InputError(f"{path} is a folder; expected a file.") from None

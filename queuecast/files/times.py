@@ -29,6 +29,8 @@ _EPOCH_RANGE_S = (1e9, 4e9)  # The years 2001 to 2096.
 _FLOAT_IS_EXACT_NS = 1e15
 _ISO_LINES = re.compile(r"(?:20..-..-..[ T]..:..:..(?:\.[0-9]{1,9}+)?+\n)*+")  # NumPy checks the rest.
 _ROUNDED = re.compile(r"\s*\d(?:[.,]\d{1,5})?E\+\d\d\s*")
+_COMPACT_DATE = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d")
+_SHORT_DATE = re.compile(r"\d\d\D\d\d?\D\d\d?\D*")
 _UTC_SUFFIXES = ("+00:00\n", "Z\n")
 _A_TIME = "a time, such as 2024-05-12 18:15:46.68 or a number of seconds"
 
@@ -37,6 +39,11 @@ _Nanoseconds = NDArray[np.int64]
 
 def holds_numbers(column: Column) -> bool:
     return is_number(next(column.cells(), ""))
+
+
+def holds_compact_dates(column: Column) -> bool:
+    """As 20240513100000, which would pass for a number."""
+    return all(map(_COMPACT_DATE.fullmatch, column.cells()))
 
 
 def epoch_unit(reading: float) -> str | None:
@@ -65,10 +72,11 @@ def elapsed_from_numbers(column: Column, readings: NDArray[np.float64], unit: st
     return exact - int(exact.min())
 
 
-def elapsed_from_dates(column: Column) -> _Nanoseconds:
+def elapsed_from_dates(column: Column, dates: Column | None = None) -> _Nanoseconds:
+    """`dates` has the days, if `column` has only the times of day."""
     exact = _iso_dates(column)
     if exact is None:
-        exact = _any_dates(column)
+        exact = _any_dates(column, dates)
     if int(exact.max()) - int(exact.min()) > MAX_SPAN_NS:
         raise _stray(column, exact.astype(np.float64))
     return exact - int(exact.min())
@@ -109,7 +117,7 @@ def _iso_dates(column: Column) -> _Nanoseconds | None:
     return exact
 
 
-def _any_dates(column: Column) -> _Nanoseconds:
+def _any_dates(column: Column, dates: Column | None) -> _Nanoseconds:
     clock_ns, day_codes = np.empty(len(column), np.int64), np.empty(len(column), np.int64)
     days: dict[str, int] = {}
     zone = None
@@ -126,7 +134,12 @@ def _any_dates(column: Column) -> _Nanoseconds:
             moment.clock_ns,
             days.setdefault(moment.day, len(days)),
         )
-    if list(days) == [""]:
+    if list(days) == [""] and dates is not None and not dates.is_blank():
+        days.clear()
+        for row, moment in enumerate(map(parse_moment, dates.cells())):
+            day_codes[row] = days.setdefault(moment.day if moment else "", len(days))
+        column = dates
+    elif list(days) == [""]:
         if (backwards := np.abs(np.diff(clock_ns)) > DAY_NS // 2).any():
             raise column.error(int(backwards.argmax()) + 1, "a date too, as the times seem to pass midnight")
         return clock_ns
@@ -147,4 +160,10 @@ def _day_numbers(column: Column, days: list[str], day_codes: NDArray[np.int64]) 
             "a date that can be read in only one way",
             "Nothing says whether the day or the month comes first; write dates as 2024-05-12.",
         )
+    if all(map(_SHORT_DATE.fullmatch, days)):  # From 24-05-13 to 24-05-14 is hardly a year.
+        year_first = [number for day in days if (number := day_number("20" + day, False)) is not None]
+        if len(year_first) == len(days) and max(year_first) - min(year_first) < np.ptp(fitting[0]):
+            raise column.error(
+                0, "a year of four digits", "It may come first or last; write dates as 2024-05-12."
+            )
     return fitting[0]

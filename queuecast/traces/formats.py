@@ -23,6 +23,13 @@ _TIME_NAMES = (
     "start_time",
 )
 _UNIT_WORDS = {"s": "s", "sec": "s", "seconds": "s", "ms": "ms", "us": "us", "ns": "ns"}
+_UNIT_WORDS |= {
+    "milliseconds": "ms",
+    "microseconds": "us",
+    "nanoseconds": "ns",
+    "min": "min",
+    "minutes": "min",
+}
 _UNIT_OF_NAME = {name_key(name + word): unit for name in _TIME_NAMES for word, unit in _UNIT_WORDS.items()}
 
 OTHER_NAMES: dict[str, tuple[str, ...]] = {

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from queuecast.files import times
 from queuecast.files.errors import InputError
 from queuecast.files.table_writer import Cell, Columns, write_table
-from queuecast.traces.formats import lay_out
+from queuecast.traces.formats import VERSION_COLUMN, lay_out
 from queuecast.traces.prefixes import as_hex, cut_to_prompts, digest, salted
 from queuecast.traces.settings import LOG_VERSION
 from queuecast.traces.status import ABORTED, FAILED, OK, REJECTED, STATUSES, Statuses, as_demand
 from queuecast.traces.tabular import (
-    VERSION_COLUMN,
     in_arrival_order,
     read_request_table,
     requests_in,
@@ -35,6 +34,8 @@ __all__ = [
     "write_log",
     "write_trace",
 ]
+
+LATENCY_NAMES = ("ttft_s", "e2e_s", "ttft_ms", "e2e_ms")
 
 _BATCH_ROWS = 1024
 
@@ -100,7 +101,7 @@ def read_log(path: str | Path) -> RequestLog:
     """The log as it was written. Only lengths of 0 are filled in, as `read_trace` does it."""
     table = read_request_table(path, {})
     layout = lay_out(table, {})
-    if "arrival_s" not in layout.columns or table.find("e2e_s", "ttft_s", "status") is None:
+    if "arrival_s" not in layout.columns or table.find(*LATENCY_NAMES, "status") is None:
         raise InputError(f"{path} is not a request log: that has arrival_s, and ttft_s, e2e_s or status.")
     trace, status = requests_in(table, layout)
     column = layout.columns["arrival_s"]
@@ -111,8 +112,13 @@ def read_log(path: str | Path) -> RequestLog:
     trace, rows = in_arrival_order(trace)
 
     def latency_s(name: str) -> Floats:
-        found = table.find(name)
-        return found.numbers(least=0, blank=np.nan)[rows] if found else np.full(len(trace), np.nan)
+        stem = name.removesuffix("_s")
+        for spelling, per_s in (name, 1), (f"{stem}_ms", 1e3):
+            if found := table.find(spelling):
+                return found.numbers(least=0, blank=np.nan)[rows] / per_s
+        if stem != "queue" and (found := table.find(stem)):  # That one may well be a queue's name.
+            raise InputError(f"{path}: {found.name} has no unit. Call it {name} or {stem}_ms.")
+        return np.full(len(trace), np.nan)
 
     def counts(name: str) -> Ints | None:
         return found.whole_numbers(least=-1, blank=-1)[rows] if (found := table.find(name)) else None

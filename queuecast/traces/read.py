@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from queuecast.files.errors import InputError
+from queuecast.files.paths import expanded
 from queuecast.traces.formats import lay_out
 from queuecast.traces.status import as_demand
 from queuecast.traces.tabular import in_arrival_order, read_request_table, requests_in, without_excess_ids
@@ -17,7 +18,7 @@ def read_trace(path: str | Path, columns: Mapping[str, str] | None = None, *, se
     `columns` gives the file's name for each of our fields that is not found without it, and may set
     `time_unit` and `block_tokens`. `seed` draws the outputs of requests that were not served.
     """
-    mapping, given, status = columns or {}, Path(path).expanduser(), None
+    mapping, given, status = columns or {}, expanded(path), None
     table = None if _is_folder(given) else read_request_table(path, mapping)
     if table is not None and not is_weka(table):
         trace, status = requests_in(table, lay_out(table, mapping))

@@ -51,7 +51,8 @@ class Scrape:
 
 def read_scrape(path: Path) -> Scrape:
     """Only the lines that we use are parsed, so another exporter's faults do no harm."""
-    values, taken_s = {}, None
+    values: dict[tuple[str, tuple[tuple[str, str], ...]], float] = {}
+    taken_s = None
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.lstrip().startswith(_COUNTERS + _OTHERS):
             continue
@@ -63,7 +64,14 @@ def read_scrape(path: Path) -> Scrape:
             valid = False
         if not valid:
             raise InputError(f"{path}, line {number}: not a Prometheus sample. Save /metrics again, whole.")
-        values[sample.name, tuple(sorted(sample.labels.items()))] = sample.value
+        if (
+            values.setdefault((sample.name, tuple(sorted(sample.labels.items()))), sample.value)
+            != sample.value
+        ):
+            raise InputError(
+                f"{path}, line {number}: {sample.name} comes again with another value. "
+                "Keep one scrape to a file: save it with >, not >>."
+            )
         if sample.timestamp is not None:
             taken_s = float(sample.timestamp)
             if epoch_unit(taken_s * 1e3) == "s":  # OpenMetrics has seconds where the parser expects ms.

@@ -36,6 +36,11 @@ def read_statuses(column: Column) -> Statuses:
     return codes
 
 
+def fell_short(status: str) -> bool:
+    """Whether it says that the answer was not completed. A word that we do not know does not."""
+    return _SPELLINGS.get(status.strip().lower(), OK) != OK
+
+
 def as_demand(trace: Trace, status: Statuses | None, seed: int, *, finish_failed: bool) -> Trace:
     """Fill in the lengths that are 0 because the request was not served.
 

@@ -12,9 +12,9 @@ from queuecast.files.dates import parse_moment
 from queuecast.files.documents import check_version
 from queuecast.files.errors import InputError
 from queuecast.files.numbers import plain_number
+from queuecast.files.rows import name_key
 from queuecast.files.table import Table, read_table
-from queuecast.traces.formats import BAILIAN, Layout, expected_names
-from queuecast.traces.formats import VERSION_COLUMN as VERSION_COLUMN
+from queuecast.traces.formats import BAILIAN, VERSION_COLUMN, Layout, expected_names
 from queuecast.traces.prefixes import blocks_in, cut_to_prompts, id_counts, read_prefixes
 from queuecast.traces.settings import LOG_VERSION, MAX_TOKENS
 from queuecast.traces.status import FAILED, OK, REJECTED, Statuses, read_statuses
@@ -52,7 +52,7 @@ def requests_in(table: Table, layout: Layout) -> tuple[Trace, Statuses | None]:
         name=Path(table.path).name,
         input_tokens=lengths("input_tokens"),
         output_tokens=lengths("output_tokens"),
-        arrival_s=_arrivals(layout, notes) if "arrival_s" in columns else None,
+        arrival_s=_arrivals(table, layout, notes) if "arrival_s" in columns else None,
         tenant=texts("tenant"),
         request_class=texts("class"),
         model=texts("model"),
@@ -118,10 +118,11 @@ def without_excess_ids(trace: Trace) -> Trace:
     )
 
 
-def _arrivals(layout: Layout, notes: list[str]) -> Floats:
+def _arrivals(table: Table, layout: Layout, notes: list[str]) -> Floats:
     column = layout.columns["arrival_s"]
-    if not times.holds_numbers(column):
-        return seconds(times.elapsed_from_dates(column))
+    if not times.holds_numbers(column) or (not layout.time_unit and times.holds_compact_dates(column)):
+        dates = next((each for each in table.columns if name_key(each.name) == "date"), None)
+        return seconds(times.elapsed_from_dates(column, dates))
     readings = column.numbers()
     earliest, latest = float(readings.min()), float(readings.max())
     epoch_unit = times.epoch_unit(earliest)

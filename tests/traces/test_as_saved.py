@@ -7,6 +7,7 @@ import pytest
 
 from queuecast.files.errors import InputError
 from queuecast.hardware.profile_file import SHIPPED_PATH, load_profile
+from queuecast.scenario.load import load_scenario
 from queuecast.traces.prompt_sets import read_prompt_set
 from queuecast.traces.read import read_trace
 from queuecast.traces.runs.read import read_runs
@@ -91,3 +92,55 @@ def test_a_profile_holds_no_nan(saved):
     document["new_model"]["ttft"] = float("nan")
     with pytest.raises(InputError, match="NaN"):
         load_profile(saved([document]))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "gap_s"),
+    [
+        ("20240513105959", "20240513110001", 2),
+        ("13/May/2024:10:00:00 +0200", "13/May/2024:09:00:02 +0100", 2),
+        ("2024/5/13 上午 11:00:00", "2024/5/13 下午 1:00:00", 7200),
+        ("2024. 5. 13. 오전 12:00:00", "2024. 5. 13. 오후 12:00:00", 43_200),
+        ("13-05-24 10:00:00", "14-05-24 10:00:00", 86_400),
+    ],
+)
+def test_rarer_spellings_of_dates(saved, first, second, gap_s):
+    assert read_trace(saved(f"{TRACE}{first},1,1\n{second},1,1\n")).span_s == gap_s
+
+
+def test_a_short_year_that_may_come_first_is_refused(saved):
+    with pytest.raises(InputError, match="a year of four digits"):
+        read_trace(saved(f"{TRACE}24-05-13 10:00:00,1,1\n24-05-14 10:00:00,1,1\n"))
+
+
+def test_the_date_may_have_a_column_of_its_own(saved):
+    assert (
+        read_trace(saved(f"Date,{TRACE}13.05.2024,10:00:00,1,1\n14.05.2024,10:00:05,1,1\n")).span_s == 86_405
+    )
+
+
+def test_a_logs_latencies_may_be_in_milliseconds_but_need_a_unit(saved):
+    (run,) = read_runs([saved(LOG.replace("ttft_s", "TTFT (ms)").replace("0.1", "100"))])
+    assert run.measured.ttft_mean_ms == 100
+    with pytest.raises(InputError, match="ttft has no unit"):
+        read_runs([saved(LOG.replace("ttft_s", "ttft"))])
+
+
+def test_two_scrapes_in_one_file_are_refused(saved):
+    with pytest.raises(InputError, match=r"line 2: .* comes again"):
+        read_scrape(saved(f"{PROMPTS}_sum 1\n{PROMPTS}_sum 2\n"))
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("~nobody-at-all.csv", "no such file"), ("C:\temp", "single quotes"), ("\0", "no file's name")],
+)
+def test_an_odd_path_is_explained(path, message):
+    with pytest.raises(InputError, match=message):
+        read_trace(path)
+
+
+def test_a_key_in_place_of_its_hash_is_not_repeated(saved):
+    with pytest.raises(InputError, match="key_sha256 has the wrong form") as refusal:
+        load_scenario(saved('[[proxy.keys]]\nkey_sha256 = "sk-abc"'), {})
+    assert "sk-abc" not in str(refusal.value)

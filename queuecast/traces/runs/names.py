@@ -8,7 +8,7 @@ from queuecast.files.rows import name_key
 from queuecast.traces.runs.run import Facts, Figures
 
 _FIELDS = (*Facts.__struct_fields__, *Figures.__struct_fields__)
-_FLAG_NAMES = {
+_OTHER_NAMES = {
     "tp": "tensor_parallel",
     "tensor_parallel_size": "tensor_parallel",
     "vllm_version": "engine_version",
@@ -18,15 +18,21 @@ _FLAG_NAMES = {
     "enable_prefix_caching": "prefix_cache",
     "enable_chunked_prefill": "chunked_prefill",
     "clients": "concurrency",
+    "mean_ttft_ms": "ttft_mean_ms",
+    "median_ttft_ms": "ttft_p50_ms",
+    "p99_ttft_ms": "ttft_p99_ms",
+    "mean_tpot_ms": "tpot_mean_ms",
+    "median_tpot_ms": "tpot_p50_ms",
+    "output_throughput": "output_tokens_per_s",
 }
-"""Ours and vLLM's."""
+"""Those of our flags, of vLLM's, and of the figures of `vllm bench serve`."""
 _FIELD_OF = {
-    name_key(name): field for name, field in (dict(zip(_FIELDS, _FIELDS, strict=True)) | _FLAG_NAMES).items()
+    name_key(name): field for name, field in (dict(zip(_FIELDS, _FIELDS, strict=True)) | _OTHER_NAMES).items()
 }
 
 
 def spellings(names: Iterable[str], place: str) -> dict[str, str]:
-    """The file's name for each field that it has. The field's own name goes before a flag's."""
+    """The file's name for each field that it has. The field's own name goes before another."""
     found: dict[str, str] = {}
     for name in sorted(names, key=lambda name: name not in _FIELDS):
         if field := _FIELD_OF.get(name_key(name)):

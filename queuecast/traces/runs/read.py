@@ -6,8 +6,10 @@ from pathlib import Path
 
 from queuecast.files.documents import parse_json
 from queuecast.files.errors import InputError
+from queuecast.files.paths import expanded
 from queuecast.files.table import read_table
 from queuecast.files.text import read_text
+from queuecast.traces.log import LATENCY_NAMES
 from queuecast.traces.runs.guidellm import FLAT_TTFT, is_flat, is_native, read_flat, read_native
 from queuecast.traces.runs.logged import FACTS_FILE, read_folder, read_log_run
 from queuecast.traces.runs.points import read_points
@@ -25,7 +27,7 @@ class _NotARunError(InputError):
 
 def read_runs(paths: Iterable[str | Path]) -> list[Run]:
     """A folder is a run if it has a run.json. Otherwise it stands for the run folders and files in it."""
-    given = {Path(path).expanduser().absolute(): Path(path).expanduser() for path in paths}
+    given = {expanded(path).absolute(): expanded(path) for path in paths}
     if not given:
         raise InputError(f"No runs were given. Name {_FORMATS}.")
     return [with_source(run) for path in given.values() for run in _read(path)]
@@ -69,8 +71,7 @@ def _read_file(path: Path) -> list[Run]:
         *Facts.__struct_fields__,
         *Figures.__struct_fields__,
         "arrival_s",
-        "ttft_s",
-        "e2e_s",
+        *LATENCY_NAMES,
         FLAT_TTFT,
     )
     table = read_table(path, expect=expected)
@@ -78,7 +79,7 @@ def _read_file(path: Path) -> list[Run]:
         return read_appended(read_text(path), path)
     if is_flat(table):
         return read_flat(table)
-    if table.find("ttft_s", "e2e_s"):
+    if table.find(*LATENCY_NAMES):
         return [read_log_run(path)]
     if table.find("input_min", "output_min", *Figures.__struct_fields__):
         return read_points(table)
