@@ -74,7 +74,7 @@ class Capacity(Struct, frozen=True, kw_only=True):
 
 
 def find_capacity(given: Scenario, attainment: float, lab: Lab) -> Capacity:
-    scenario = structs.replace(given, rate=1.0, speedup=1.0)
+    scenario = structs.replace(given, rate=1.0, speedup=1.0, clients=None)
     pools, traffic = build_pools(scenario), traffic_of(scenario)
     trace = label(traffic.first, scenario, [pool.target for pool in pools], scenario.seed)
     theory = stability(scenario, pools, trace)

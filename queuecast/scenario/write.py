@@ -26,7 +26,8 @@ def as_toml(scenario: Scenario) -> str:
 
 def _given(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
-        return {
+        config = value.__struct_config__
+        return ({config.tag_field: config.tag} if config.tag_field else {}) | {
             field.encode_name: _given(own)
             for field in msgspec.structs.fields(value)
             if (own := getattr(value, field.name)) is not None and own != _default(field)
