@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from queuecast.cli.destinations import check_html_path
 from queuecast.cli.output import figure, percent, print_notes, print_table, print_text
-from queuecast.files.atomic import atomic_write, check_writable
-from queuecast.files.errors import InputError
 
 if TYPE_CHECKING:
     from queuecast.calibrate.calibration import Calibration
@@ -66,18 +66,24 @@ def print_calibration(calibration: "Calibration", out: str | None) -> None:
 
 
 def check_plot_path(path: str | None) -> None:
-    if path is not None:
-        if not path.lower().endswith((".html", ".htm")):
-            raise InputError(f"--plot is {path}; expected a name that ends in .html.")
-        check_writable(path)
+    check_html_path("--plot", path)
 
 
 def save_plot(path: str | None, points: "list[Point]") -> None:
     if path is not None:
-        from queuecast.calibrate.chart import parity_chart
+        from queuecast.dashboard.content.accuracy import parity
+        from queuecast.dashboard.report import write_report
 
-        with atomic_write(path) as file:
-            file.write(parity_chart(points).to_html(div_id="parity"))
+        write_report(path, "Predicted against measured", parity(points))
+
+
+def save_report(path: str | None, validation: "Validation", profile: str | None) -> None:
+    if path is not None:
+        from queuecast.dashboard.content.accuracy import details, validation_lead
+        from queuecast.dashboard.report import write_report
+
+        lead = validation_lead(validation, "The shipped profile" if profile is None else Path(profile).name)
+        write_report(path, "queuecast validate", [*lead, *details(validation.points)])
 
 
 def _print_points(points: "list[Point]") -> None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from queuecast.cli.destinations import check_log_path
-from queuecast.cli.flags import COMPARE_FLAGS, read_line
+from queuecast.cli.destinations import check_html_path, check_log_path
+from queuecast.cli.flags import COMPARE_FLAGS, read_line, retyped
 from queuecast.cli.output import print_json, print_notes, progress_bar
 from queuecast.scenario.scenario import Scenario
 from queuecast.sim.api import combinations, sweep
@@ -18,6 +18,7 @@ from queuecast.sim.sweeps import Failure, Runner
 def run(words: list[str]) -> None:
     line = read_line(words, sweeps=True, own=COMPARE_FLAGS)
     scenarios, log = sweep(line.scenario, line.settings), line.options.get("requests_out")
+    check_html_path("--report", report := line.options.get("report"))
     if log is not None:
         check_log_path(log, scenarios)
         for number in range(len(scenarios)):
@@ -29,6 +30,8 @@ def run(words: list[str]) -> None:
             outcome.write_requests(_numbered(log, number))
 
     swept = combinations(line.settings)
+    if report is not None:
+        _save_report(report, retyped("compare", words), swept, outcomes)
     if line.json:
         _print_json(swept, outcomes)
     else:
@@ -56,11 +59,33 @@ def _print_table(
         [scenario for scenario, each in zip(scenarios, outcomes, strict=True) if isinstance(each, Result)],
         [each for each in outcomes if isinstance(each, Result)],
     )
-    print_notes(
+    print_notes(_left_out(swept, outcomes))
+
+
+def _save_report(
+    path: str, command: str, swept: Sequence[dict[str, Any]], outcomes: Sequence[Result | Failure]
+) -> None:
+    from queuecast.dashboard.charts.series import names_of
+    from queuecast.dashboard.content import comparison, markup
+    from queuecast.dashboard.report import write_report
+
+    shareable = [{name: value for name, value in each.items() if name != "vllm_args"} for each in swept]
+    results = [each for each in outcomes if isinstance(each, Result)]
+    runs = dict(zip(names_of(results, list(shareable[0])), results, strict=True))
+    blocks = [
+        *comparison.lead(runs),
+        *map(markup.problem, _left_out(shareable, outcomes)),
+        *comparison.drawn(runs),
+    ]
+    write_report(path, "queuecast compare", blocks, command)
+
+
+def _left_out(swept: Sequence[dict[str, Any]], outcomes: Sequence[Result | Failure]) -> list[str]:
+    return [
         f"Left out, {', '.join(f'{name} {value}' for name, value in settings.items())}: {each.message}"
         for settings, each in zip(swept, outcomes, strict=True)
         if isinstance(each, Failure)
-    )
+    ]
 
 
 def _numbered(name: str, number: int) -> Path:

@@ -1,8 +1,9 @@
-"""Where `simulate` and `compare` may write."""
+"""Where the commands may write."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from queuecast.files.atomic import check_writable
 from queuecast.files.errors import InputError
 from queuecast.files.table_writer import check_table_path
 from queuecast.scenario.scenario import Scenario
@@ -14,3 +15,10 @@ def check_log_path(path: str | Path, scenarios: Sequence[Scenario]) -> None:
     for trace in {scenario.trace for scenario in scenarios if scenario.trace}:
         if Path(path).expanduser().resolve() == Path(trace).expanduser().resolve():
             raise InputError(f"--requests-out would overwrite the trace {trace}. Give it another name.")
+
+
+def check_html_path(flag: str, path: str | None) -> None:
+    if path is not None:
+        if not path.lower().endswith((".html", ".htm")):
+            raise InputError(f"{flag} is {path}; expected a name that ends in .html.")
+        check_writable(path)

@@ -51,6 +51,7 @@ RUNNER_FLAGS = {
     "jobs": Flag(frozenset([int]), "Processes to run at once; by default one for each core."),
     "ray": Flag(frozenset([str]), "Run on a Ray cluster: its address, auto or local.", metavar="ADDRESS"),
 }
+REPORT = Flag(frozenset([str]), "Save the answer and its charts, as one .html file.", metavar="FILE")
 SIMULATE_FLAGS = {
     "requests_out": Flag(frozenset([str]), "Save every request, as .csv or .jsonl.", metavar="FILE")
 }
@@ -60,6 +61,7 @@ COMPARE_FLAGS = {
         "Save each run's requests: log.csv becomes log-1.csv, log-2.csv and so on.",
         metavar="FILE",
     ),
+    "report": REPORT,
     **RUNNER_FLAGS,
 }
 
@@ -121,6 +123,19 @@ def read_line(words: Sequence[str], *, sweeps: bool, own: Mapping[str, Flag]) ->
                 ]
                 line.settings[name] = values if len(values) > 1 else values[0]
     return line
+
+
+def retyped(command: str, words: Sequence[str]) -> str:
+    """The line as a shell would take it, for a report. A `vllm serve` line is left out, since it may hold a key."""
+    import shlex
+
+    shown_words, hide = [], False
+    for word in words:
+        flag, equals, _ = word.partition("=")
+        secret = flag.replace("_", "-") == "--vllm-args"
+        shown_words.append("…" if hide else f"{flag}=…" if secret and equals else word)
+        hide = secret and not equals
+    return shlex.join(["queuecast", command, *shown_words])
 
 
 def spelt(name: str) -> str:

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from queuecast.cli.accuracy_report import check_plot_path, print_validation, save_plot
-from queuecast.cli.options import Jobs, Json, Ray
+from queuecast.cli.accuracy_report import check_plot_path, print_validation, save_plot, save_report
+from queuecast.cli.destinations import check_html_path
+from queuecast.cli.options import Jobs, Json, Ray, Report
 from queuecast.cli.output import print_json, progress_bar
 from queuecast.cli.server_flags import Plot, Runs, ServerFlags
 
@@ -16,6 +17,7 @@ def validate(
     profile: Annotated[
         str | None, Parameter(help="A file from `calibrate`. By default the shipped one.")
     ] = None,
+    report: Report = None,
     plot: Plot = None,
     json: Json = False,
     jobs: Jobs = None,
@@ -25,11 +27,13 @@ def validate(
     from queuecast.calibrate import api
 
     check_plot_path(plot)
+    check_html_path("--report", report)
     with progress_bar("Replaying") as progress:
         validation = api.validate(
             *runs, profile=profile, progress=progress, jobs=jobs, ray=ray, **asdict(server or ServerFlags())
         )
     save_plot(plot, validation.points)
+    save_report(report, validation, profile)
     if json:
         print_json(validation.to_dict())
     else:

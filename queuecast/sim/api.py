@@ -1,16 +1,21 @@
-"""`simulate` and `compare`, as Python calls them."""
+"""`simulate`, `compare` and `workload`, as Python calls them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from queuecast.files.errors import InputError
 from queuecast.scenario.load import Source, load_scenario
 from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.workload import Workloads
 from queuecast.sim.result import Result
 from queuecast.sim.runs import Progress, run_many, run_one
 from queuecast.sim.sweeps import Failure, Runner
+
+if TYPE_CHECKING:
+    from queuecast.traces.summary import Workload
 
 MAX_RUNS = 10_000
 USUAL_POLICIES = ("fcfs", "sjf", "aging")
@@ -56,6 +61,15 @@ def compare(
     if len(results) < len(outcomes):
         raise SweepError(outcomes)
     return results
+
+
+def workload(scenario: Source = None, /, **settings: object) -> "Workload":
+    """The traffic that `simulate` would replay with the same arguments, at its first seed."""
+    from queuecast.traces.summary import workload_of
+
+    loaded = load_scenario(scenario, settings)
+    trace = Workloads().build(loaded, loaded.seed)
+    return workload_of(replace(trace, arrival_s=None) if loaded.clients else trace)
 
 
 def sweep(source: Source, settings: Mapping[str, Any]) -> list[Scenario]:

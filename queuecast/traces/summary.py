@@ -38,7 +38,34 @@ class TraceInfo(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
 
 
+class Workload(Struct, frozen=True, kw_only=True, eq=False):
+    """A scenario's traffic. The arrays have a value for each request, in order of arrival."""
+
+    info: TraceInfo
+    arrival_s: Floats | None
+    """None where the traffic has no times of its own: in a closed loop."""
+    input_tokens: Ints
+    output_tokens: Ints
+    reusable_tokens: Ints
+    """Those of the prompt that an endless cache would have."""
+
+
+def workload_of(trace: Trace) -> Workload:
+    reusable = reusable_tokens(trace)
+    return Workload(
+        info=_info(trace, int(reusable.sum())),
+        arrival_s=trace.arrival_s,
+        input_tokens=trace.input_tokens,
+        output_tokens=trace.output_tokens,
+        reusable_tokens=reusable,
+    )
+
+
 def summarise(trace: Trace) -> TraceInfo:
+    return _info(trace, ideal_hit_tokens(trace))
+
+
+def _info(trace: Trace, hit_tokens: int) -> TraceInfo:
     input_tokens = int(trace.input_tokens.sum())
     peak_rate_rps = burstiness = None
     if trace.arrival_s is not None and trace.span_s:
@@ -51,7 +78,7 @@ def summarise(trace: Trace) -> TraceInfo:
         input_tokens=input_tokens,
         output_tokens=int(trace.output_tokens.sum()),
         span_s=trace.span_s,
-        prefix_hit_ratio=ideal_hit_tokens(trace) / input_tokens,
+        prefix_hit_ratio=hit_tokens / input_tokens,
         rate_rps=trace.rate_rps,
         peak_rate_rps=peak_rate_rps,
         burstiness=burstiness,
@@ -63,16 +90,21 @@ def summarise(trace: Trace) -> TraceInfo:
 
 
 def ideal_hit_tokens(trace: Trace) -> int:
-    """With an endless cache, a shared stretch is a hit for all but the first prompt that has it."""
+    return int(reusable_tokens(trace).sum())
+
+
+def reusable_tokens(trace: Trace) -> Ints:
+    """Of each prompt. With an endless cache, a shared stretch is a hit for all but the first prompt that has it."""
+    hit_tokens = np.zeros(len(trace), np.int64)
     if trace.prefixes is None:
-        return 0
-    hit_tokens = 0
+        return hit_tokens
     cached: set[Stretch] = set()
-    for stretch in shared_stretches(trace):
+    for row, stretch in enumerate(shared_stretches(trace)):
         while stretch is not None and stretch not in cached:
             cached.add(stretch)
             stretch = stretch.parent
-        hit_tokens += stretch.end_token if stretch else 0
+        if stretch:
+            hit_tokens[row] = stretch.end_token
     return hit_tokens
 
 

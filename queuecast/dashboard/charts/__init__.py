@@ -1,0 +1,24 @@
+"""Plotly figures of queuecast's results, for a notebook. They need no Streamlit.
+
+`runs` is what `compare` returns, one result, or a dict of results by name. A figure holds some hundreds of points
+however many requests there were.
+"""
+
+from queuecast.dashboard.charts.fleets import capacity_chart, plan_chart
+from queuecast.dashboard.charts.latencies import gain_chart, latency_chart
+from queuecast.dashboard.charts.over_time import load_chart, request_chart
+from queuecast.dashboard.charts.parity import parity_chart
+from queuecast.dashboard.charts.traffic import arrival_chart, length_chart, prefix_chart
+
+__all__ = [
+    "arrival_chart",
+    "capacity_chart",
+    "gain_chart",
+    "latency_chart",
+    "length_chart",
+    "load_chart",
+    "parity_chart",
+    "plan_chart",
+    "prefix_chart",
+    "request_chart",
+]

@@ -1,0 +1,127 @@
+"""What the fleet did as the run went on, and what became of single requests."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from queuecast.dashboard.charts.series import Runs, Series, series_of
+from queuecast.dashboard.charts.style import Panels, axis, faded, time_unit
+from queuecast.sim.result import Result
+from queuecast.traces.log import OK
+
+SHOWN_REQUESTS = 30
+_MOST_PANELS = 7
+_GAUGES = {
+    "waiting": ("Queue depth, requests", ",~f"),
+    "kv_usage": ("KV cache in use, %", ".1~%"),
+    "running": ("Batch size per replica, requests", ",.1~f"),
+}
+
+
+def load_chart(runs: Runs) -> go.Figure:
+    """Queue depth, KV use and batch size over time."""
+    series, panels = series_of(runs), Panels(3, gap=0.08)
+    unit, unit_s = time_unit(max(each.result.timeline.time_s[-1] for each in series))
+    for panel, (gauge, (title, style)) in enumerate(_GAUGES.items()):
+        most = 0.0
+        for each in series:
+            timeline = each.result.timeline
+            replicas = sum(pool.replicas for pool in each.result.fleet) if gauge == "running" else 1
+            readings = [round(reading / replicas, 4) for reading in getattr(timeline, gauge)]
+            most = max(most, *readings)
+            panels.add(
+                panel,
+                each.name,
+                x=[round(time_s / unit_s, 4) for time_s in timeline.time_s],
+                y=readings,
+                mode="lines",
+                line=each.line | {"width": 1.5},
+                hovertemplate=f"%{{y:{style}}} at %{{x:,.3~r}} {unit}",
+            )
+        top = 1.03 if gauge == "kv_usage" else 1.05 * max(most, 4)
+        panels.axes(
+            panel,
+            axis(f"Time, {unit}", **({"matches": "x"} if panel else {})),
+            axis(title, range=[-top / 100, top], tickformat=style),
+        )
+    return panels.figure()
+
+
+def busiest_s(result: Result) -> float:
+    """When the queue was deepest or, if there was none, the batch largest."""
+    timeline = result.timeline
+    return max(zip(timeline.waiting, timeline.running, timeline.time_s, strict=True))[2]
+
+
+def request_chart(runs: Runs, *, start_s: float | None = None) -> go.Figure:
+    """A bar for each of 30 requests that arrive from `start_s` on: pale until its first token, then solid.
+
+    By default they arrive when the first run's queue is deepest.
+    """
+    series = series_of(runs)[:_MOST_PANELS]
+    start_s = busiest_s(series[0].result) if start_s is None else start_s
+    panels = Panels(len(series), height=380, gap=0.025)
+    for panel, each in enumerate(series):
+        _add_requests(panels, panel, each, start_s)
+        panels.axes(
+            panel,
+            axis(
+                "Time, s",
+                tickformat=",~f",
+                nticks=18 // max(3, len(series)),
+                tickangle=0,
+                matches="x" if panel else None,
+            ),
+            axis(
+                "" if panel else "Requests, in order of arrival",
+                range=[SHOWN_REQUESTS - 0.4, -0.6],
+                showticklabels=False,
+                showgrid=False,
+            ),
+        )
+    panels.layout |= {"barmode": "overlay", "bargap": 0.25}
+    return panels.figure()
+
+
+def _add_requests(panels: Panels, panel: int, each: Series, start_s: float) -> None:
+    log = each.result.requests
+    first = max(0, min(int(np.searchsorted(log.arrival_s, start_s)), len(log) - SHOWN_REQUESTS))
+    rows = np.arange(first, min(first + SHOWN_REQUESTS, len(log)))
+    done, lost = rows[log.status[rows] == OK], rows[log.status[rows] != OK]
+    arrival_s, ttft_s, e2e_s = log.arrival_s[done], log.ttft_s[done], log.e2e_s[done]
+    told = [
+        f"Request {row + 1:,}: {log.input_tokens[row]:,} tokens in, {log.output_tokens[row]:,} out<br>queued "
+        f"{log.queue_s[row]:,.2f} s, first token at {log.ttft_s[row]:,.2f} s, done at {log.e2e_s[row]:,.2f} s"
+        for row in done
+    ]
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "y": (done - first).tolist(),
+        "hovertext": told,
+        "hovertemplate": "%{hovertext}<extra></extra>",
+    }
+    solid = {
+        "color": each.colour,
+        "line": {"width": 0},
+        "pattern": {"shape": "" if each.dash == "solid" else "/"},
+    }
+    pale = {"color": faded(each.colour, 0.3), "line": {"width": 0}}
+    panels.add(
+        panel,
+        each.name,
+        base=(arrival_s + ttft_s).tolist(),
+        x=(e2e_s - ttft_s).tolist(),
+        marker=solid,
+        **bars,
+    )
+    panels.add(panel, each.name, base=arrival_s.tolist(), x=ttft_s.tolist(), marker=pale, **bars)
+    if len(lost):
+        panels.add(
+            panel,
+            each.name,
+            x=log.arrival_s[lost].tolist(),
+            y=(lost - first).tolist(),
+            mode="markers",
+            marker={"symbol": "x", "color": each.colour},
+            hovertemplate="Not served<extra></extra>",
+        )

@@ -1,0 +1,84 @@
+"""The name, colour and dash of each run."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from queuecast.dashboard.charts.style import OTHER_COLOURS, POLICY_COLOURS, Part
+from queuecast.files.errors import InputError
+from queuecast.hardware.settings import EngineSettings
+from queuecast.sim.result import Result
+
+Runs = Result | Sequence[Result] | Mapping[str, Result]
+PINNED = "pinned "
+"""A run whose name begins so is drawn dotted."""
+
+_DASHES = ("solid", "dash", "dashdot", "longdash", "longdashdot")
+_FILLED_IN = {*EngineSettings.__struct_fields__, "predictor", "requests", "fleet"} - {"tp"}
+"""Settings that follow from others unless they are given."""
+_SELF_EVIDENT = ("trace", "model", "policy", "gpu", "router")
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    name: str
+    result: Result
+    colour: str
+    dash: str
+
+    @property
+    def line(self) -> Part:
+        return {"color": self.colour, "dash": self.dash, "width": 2}
+
+
+def series_of(runs: Runs) -> list[Series]:
+    """A policy keeps its colour. Only a sweep of something else under one policy takes other colours."""
+    if isinstance(runs, Result):
+        runs = [runs]
+    if not runs:
+        raise InputError("There are no runs to draw.")
+    named = runs if isinstance(runs, Mapping) else dict(zip(names_of(runs), runs, strict=True))
+    policies = [result.settings["policy"] for name, result in named.items() if not name.startswith(PINNED)]
+    by_policy = len(policies) == 1 or len(set(policies)) > 1
+    own = [policy for policy in dict.fromkeys(policies) if policy not in POLICY_COLOURS]
+    colours = POLICY_COLOURS | {policy: _other(place) for place, policy in enumerate(own)}
+    series, uses = [], Counter[str]()
+    for place, (name, result) in enumerate(named.items()):
+        colour = colours.get(result.settings["policy"], _other(place)) if by_policy else _other(place)
+        if name.startswith(PINNED):
+            series.append(Series(name, result, colour, "dot"))
+        else:
+            series.append(Series(name, result, colour, _DASHES[uses[colour] % len(_DASHES)]))
+            uses[colour] += 1
+    return series
+
+
+def differences(results: Sequence[Result]) -> list[str]:
+    """The settings in which runs differ, without those that only follow from the others."""
+    first = results[0].settings
+    differing = [name for name in first if any(each.settings[name] != first[name] for each in results)]
+    chosen = [name for name in differing if name not in _FILLED_IN]
+    if set(chosen) <= {"policy"}:
+        return [name for name in differing if name != "predictor" or not chosen]
+    return chosen
+
+
+def setting_in_words(name: str, value: object) -> str:
+    if name in _SELF_EVIDENT and isinstance(value, str):
+        return Path(value).name
+    if isinstance(value, dict | list):
+        return f"other {name}"
+    return f"{name} {value:g}" if isinstance(value, float) else f"{name} {str(value).lower()}"
+
+
+def names_of(results: Sequence[Result], swept: Sequence[str] = ()) -> list[str]:
+    """Each run by the settings that were swept or, if none are given, that differ. No two are the same."""
+    swept = [name for name in swept if name in results[0].settings] or differences(results) or ["policy"]
+    names = [", ".join(setting_in_words(name, each.settings[name]) for name in swept) for each in results]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} #{place}" for place, name in enumerate(names, 1)]
+
+
+def _other(place: int) -> str:
+    return OTHER_COLOURS[place % len(OTHER_COLOURS)]

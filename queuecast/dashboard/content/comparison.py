@@ -1,0 +1,115 @@
+"""Runs side by side."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from queuecast.dashboard import charts
+from queuecast.dashboard.charts.series import PINNED, Series, series_of
+from queuecast.dashboard.content import markup
+from queuecast.dashboard.content.markup import Block, Cell, Html
+from queuecast.dashboard.content.verdict import against_pinned, has_slo, in_common, verdict
+from queuecast.files.figures import figure, percent
+from queuecast.sim.result import Result
+
+MOST_DRAWN = 12
+REQUESTS_HEADING = markup.heading(
+    "Single requests", "A bar is pale until the first token, and solid while the answer streams."
+)
+_BASES = ("datasheet", "transferred", "calibrated")
+
+
+class _Column(NamedTuple):
+    title: str
+    path: str
+    write: Callable[[Any], str] = figure
+    best: Callable[..., float] = min
+
+
+_ATTAINMENT = _Column("Within SLO\nof requests", "slo_attainment", percent, max)
+_REJECTED = _Column("Rejected\nrequests", "rejected")
+_COLUMNS = (
+    _Column("First token\np50, ms", "ttft_ms.p50"),
+    _Column("First token\np99, ms", "ttft_ms.p99"),
+    _Column("Per token\nmean, ms", "tpot_ms.mean"),
+    _Column("End to end\nmean, s", "e2e_s.mean"),
+    _Column("End to end\np99, s", "e2e_s.p99"),
+    _Column("Long answers\np99, s", "long.e2e_s.p99"),
+    _Column("Output\ntokens/s", "output_tokens_per_s", best=max),
+    _Column("Cost\n$ an hour", "cost_per_hour", lambda cost: "-" if cost is None else f"{cost:,.2f}"),
+)
+
+
+def lead(runs: Mapping[str, Result]) -> Iterator[Block]:
+    """The answer, how far to trust it, and the figures. A pinned run is compared against, but not chosen."""
+    series = series_of(runs)
+    now = [each for each in series if not each.name.startswith(PINNED)]
+    results = [each.result for each in now]
+    weakest = min(results, key=lambda result: _BASES.index(result.basis))
+    yield markup.answer(verdict(now), in_common(results))
+    yield markup.trust(weakest.basis, weakest.trust, _notes(now))
+    yield _table(series)
+    for each in series:
+        if each.name.startswith(PINNED):
+            yield markup.text(against_pinned(each, now))
+
+
+def details(runs: Mapping[str, Result]) -> Iterator[Block]:
+    first = next(iter(runs))
+    yield markup.heading("Latency", "Higher and further left is better.")
+    yield charts.latency_chart(runs)
+    if len(runs) > 1:
+        yield markup.heading("Who gains and who pays", f"Against {first}. Below the line is faster.")
+    else:
+        yield markup.heading("Who waits")
+    yield charts.gain_chart(runs)
+    yield markup.heading("Over time", "Readings at even intervals; a brief peak can fall between two.")
+    yield charts.load_chart(runs)
+
+
+def drawn(runs: Mapping[str, Result]) -> Iterator[Block]:
+    """Every chart, for a report."""
+    first = dict(list(runs.items())[:MOST_DRAWN])
+    if len(first) < len(runs):
+        yield markup.text(f"The charts show the first {MOST_DRAWN} runs.")
+    yield from details(first)
+    yield REQUESTS_HEADING
+    yield charts.request_chart(first)
+
+
+def _table(series: Sequence[Series]) -> Html:
+    results = [each.result for each in series]
+    columns = [
+        *[_ATTAINMENT] * any(map(has_slo, results)),
+        *[_REJECTED] * any(result.summary.rejected for result in results),
+        *_COLUMNS,
+    ]
+    names = [Cell(each.name, colour=each.colour, dash=each.dash) for each in series]
+    cells = [_cells(column, results) for column in columns]
+    return markup.table(["", *(column.title for column in columns)], zip(names, *cells, strict=True))
+
+
+def _cells(column: _Column, results: Sequence[Result]) -> list[Cell]:
+    """The best is in bold, unless all are within 1%. With several seeds each has its 95% interval."""
+    values = [attrgetter(column.path)(result.summary) for result in results]
+    texts = list(map(column.write, values))
+    known = [value for value in values if value is not None]
+    best = column.write(column.best(known)) if known and max(known) > 1.01 * min(known) else None
+    cells = []
+    for result, value, text in zip(results, values, texts, strict=True):
+        low, high = result.intervals.get(column.path, (0.0, 0.0))
+        margin = f" ± {column.write(max(high - value, value - low))}" if high > low else ""
+        cells.append(Cell(text + margin, strong=text == best))
+    return cells
+
+
+def _notes(series: Sequence[Series]) -> list[str]:
+    names_by_note: dict[str, list[str]] = {}
+    trusts = {each.result.trust for each in series}
+    for each in series:
+        for note in (*each.result.notes, *[each.result.trust] * (len(trusts) > 1)):
+            names_by_note.setdefault(note, []).append(each.name)
+    return [
+        note if len(names) == len(series) else f"{'; '.join(names)}: {note}"
+        for note, names in names_by_note.items()
+    ]

@@ -1,0 +1,1 @@
+"""The Streamlit pages. Start at `frame.py`; `sidebar.py` lists the controls."""

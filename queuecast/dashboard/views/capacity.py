@@ -1,0 +1,33 @@
+"""Capacity: how much load the fleet at the side can take."""
+
+import streamlit as st
+
+import queuecast
+from queuecast.dashboard.content import fleets
+from queuecast.dashboard.views import sidebar
+from queuecast.dashboard.views.page import Page
+
+
+def show(page: Page) -> None:
+    session = page.session
+    with st.sidebar:
+        sidebar.traffic(page, with_load=False)
+        sidebar.fleet(page)
+        sidebar.slo(page)
+        attainment = sidebar.attainment(page)
+        sidebar.policy(page)
+        sidebar.more(page)
+
+    settings = {
+        name: value for name, value in session.settings.items() if name not in ("rate", "speedup", "clients")
+    }
+    recipe = page.recipe(settings)
+
+    def search() -> "queuecast.Capacity":
+        with page.progress("Trying loads") as progress:
+            return queuecast.capacity(recipe.path, attainment=attainment, progress=progress)
+
+    found = session.memo.get(("capacity", recipe.path, attainment), search)
+    about = f"{session.source} · policy {settings.get('policy', 'fcfs')}"
+    page.show_all(fleets.capacity(found, about, settings.get("slo_ttft_ms"), settings.get("slo_tpot_ms")))
+    page.reproduce(recipe.command("capacity", attainment=attainment), recipe)

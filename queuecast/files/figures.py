@@ -1,0 +1,23 @@
+"""Numbers as people read them, in a terminal or on a page."""
+
+from math import floor, log10
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, or all those before the point."""
+    if value is None:
+        return "-"
+    if isinstance(value, int) or not value:
+        return f"{value:,.0f}"
+    return f"{value:,.{min(4, max(0, 2 - floor(log10(abs(value)))))}f}"
+
+
+def percent(share: float | None) -> str:
+    """A share that is not all, or not none, never reads as if it were."""
+    if share is None:
+        return "-"
+    return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
+
+
+def dollars(amount: float | None) -> str:
+    return "-" if amount is None else f"${amount:,.2f}"

@@ -1,0 +1,142 @@
+"""A real dashboard in a real Chromium. The benchmark uses it too."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+ROOT = Path(__file__).resolve().parents[2]
+PATIENCE_MS = 180_000
+_QUIET = (
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+)
+_IDLE = "[data-testid=stApp][data-test-script-state=notRunning]"
+
+
+@contextmanager
+def running(command, *arguments, folder):
+    """Yields the first line that a command of queuecast prints."""
+    line = [sys.executable, "-m", "queuecast", command, "--port", "0", *map(str, arguments)]
+    if command == "dashboard":
+        line[1:4] = "-c", "import cyclopts, queuecast.cli.dashboard as d; cyclopts.run(d.dashboard)"
+    settings = {"XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
+    with subprocess.Popen(
+        line, stdout=subprocess.PIPE, text=True, cwd=folder, env=os.environ | settings
+    ) as child:
+        try:
+            yield child.stdout.readline()
+        finally:
+            child.terminate()
+            try:
+                child.wait(30)
+            finally:
+                child.kill()
+
+
+@contextmanager
+def dashboard(*arguments, folder):
+    with running("dashboard", *arguments, folder=folder) as line:
+        yield re.search(r"http://\S+", line)[0]
+
+
+@contextmanager
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert path, "There is no chromium on the PATH. Run scripts/install-chromium."
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
+        yield browser
+        browser.close()
+
+
+class Visitor:
+    """Each action returns once the run that it sets off has ended."""
+
+    def __init__(self, browser, url, **looks):
+        self.context = browser.new_context(**{"viewport": {"width": 1440, "height": 900}, **looks})
+        self.context.set_default_timeout(PATIENCE_MS)
+        self.page = page = self.context.new_page()
+        self.asked, self.faults = [], []
+        page.on("request", lambda request: self.asked.append(request.url))
+        page.on("pageerror", lambda error: self.faults.append(str(error)))
+        page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
+        self.answer, self.problem = page.locator(".qc-answer"), page.locator(".qc-problem")
+        self.charts = page.locator(".js-plotly-plot")
+        self.url = url
+
+    def open(self):
+        self.page.goto(self.url)
+        self.answer.or_(self.problem).first.wait_for()
+        if self.url.startswith("http"):
+            self.page.wait_for_selector(_IDLE)
+            self.page.evaluate(
+                """() => {
+                    const app = document.querySelector("[data-testid=stApp]");
+                    window.runs = 0;
+                    new MutationObserver(() => { window.runs += app.dataset.testScriptState === "notRunning"; })
+                        .observe(app, {attributeFilter: ["data-test-script-state"]});
+                }"""
+            )
+        return self
+
+    @contextmanager
+    def rerun(self):
+        before = self.page.evaluate("window.runs")
+        yield
+        self.page.wait_for_function(f"() => window.runs > {before}")
+        self.page.wait_for_selector(_IDLE)
+
+    def go(self, title):
+        with self.rerun():
+            self.page.get_by_role("link", name=title, exact=True).click()
+        expect(self.page).to_have_title(f"{title} · queuecast")
+
+    def press(self, name):
+        with self.rerun():
+            self.page.get_by_role("button", name=name).click()
+
+    def field(self, label):
+        return (
+            self.page.get_by_test_id("stSidebar")
+            .locator("input")
+            .and_(self.page.get_by_label(label, exact=True))
+        )
+
+    def type(self, label, text):
+        self.field(label).fill(str(text))
+        with self.rerun():
+            self.field(label).press("Enter")
+
+    def upload(self, label, path):
+        with self.rerun():
+            self.page.get_by_test_id("stFileUploader").filter(has_text=label).locator(
+                "input"
+            ).set_input_files(path)
+
+    def download(self, name, folder):
+        with self.page.expect_download() as waiting:
+            self.page.get_by_role("button", name=name).click()
+        path = folder / waiting.value.suggested_filename
+        waiting.value.save_as(path)
+        return path
+
+    @property
+    def command(self):
+        return self.page.get_by_test_id("stCode").last.locator("code").inner_text()
+
+    def rows(self):
+        """The first table's cells, by each row's name."""
+        table = self.page.locator(".qc-table").first
+        rows = [row.locator("td").all_inner_texts() for row in table.locator("tbody tr").all()]
+        return {row[0]: row[1:] for row in rows}
