@@ -8,7 +8,7 @@ from itertools import pairwise
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 
-_TIMES = int(os.environ.get("QUEUECAST_FUZZ", "1"))
+TIMES = int(os.environ.get("QUEUECAST_FUZZ", "1"))
 
 SCRAPS = [
     *(bytes([byte]) for byte in b"\0\n\r\t\",;.:{}[]=#'\\-019 \xff"),
@@ -38,8 +38,8 @@ ODD_VALUES = [
 
 def rounds(count):
     return settings(
-        max_examples=count * _TIMES,
-        derandomize=_TIMES == 1,
+        max_examples=count * TIMES,
+        derandomize=TIMES == 1,
         database=None,
         phases=[Phase.explicit, Phase.generate],  # A seed does not shrink.
         deadline=None,
