@@ -12,6 +12,7 @@ from queuecast.files.errors import InputError
 from queuecast.files.table import read_table
 from queuecast.traces.formats import OTHER_NAMES
 from queuecast.traces.settings import MAX_TOKENS
+from queuecast.traces.status import fell_short
 from queuecast.traces.trace import Ints
 
 
@@ -58,9 +59,7 @@ def read_prompt_set(path: str | Path, *, with_lengths: bool) -> PromptSet:
 
     output_tokens = np.zeros(table.rows, np.int64)
     if with_lengths:
-        ended = [
-            status.strip().lower() not in ("aborted", "rejected", "failed") for status in texts("status")
-        ]
+        ended = [not fell_short(status) for status in texts("status")]
         output_tokens = counts("output_tokens") * np.array(ended)
         if not output_tokens.any():
             raise InputError(

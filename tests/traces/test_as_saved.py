@@ -144,3 +144,8 @@ def test_a_key_in_place_of_its_hash_is_not_repeated(saved):
     with pytest.raises(InputError, match="key_sha256 has the wrong form") as refusal:
         load_scenario(saved('[[proxy.keys]]\nkey_sha256 = "sk-abc"'), {})
     assert "sk-abc" not in str(refusal.value)
+
+
+def test_an_answer_that_was_cut_off_teaches_no_length(saved):
+    path = saved("prompt,output_tokens,status\na,3,Cancelled\nb,4,stop\nc,5,error\n")
+    assert read_prompt_set(path, with_lengths=True).output_tokens.tolist() == [0, 4, 0]
