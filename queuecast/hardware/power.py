@@ -34,7 +34,8 @@ class Effort:
         self._cached_s = shard.kv_bytes * self._byte_s + shard.expand_s * compute_draw
         self._pair_s = shard.prefill_pair_s * compute_draw
         full = model.layers - model.window_layers
-        self._layers = (full, 1 << 62), (model.window_layers, model.window_tokens)
+        kinds = (full, 1 << 62), (model.window_layers, model.window_tokens)
+        self._layers = [(layers, window) for layers, window in kinds if layers]
         decode_s = shard.kv_bytes * self._byte_s + rows * shard.decode_pair_s * compute_draw
         self.context_s, self.window_s = full * decode_s, model.window_layers * decode_s
 
@@ -49,9 +50,8 @@ class Effort:
         return read_bytes * self._byte_s + compute_s * self._compute_draw
 
     def chunk_s(self, computed: int, tokens: int, /) -> float:
-        return sum(
-            layers
-            * (self._cached_s * min(computed, window) + self._pair_s * attended(computed, tokens, window))
-            for layers, window in self._layers
-            if layers
-        )
+        effort_s = 0.0
+        for layers, window in self._layers:
+            pairs = attended(computed, tokens, window)
+            effort_s += layers * (self._cached_s * min(computed, window) + self._pair_s * pairs)
+        return effort_s

@@ -82,6 +82,8 @@ class SlowedReplica(MeteredReplica):
 class CappedReplica(SlowedReplica):
     """First takes on no more prompt than its power allows. With none allowed, the batch can only shrink."""
 
+    _last_tokens = 0
+
     def _schedule(self, now_s: float) -> bool:
         usual, decodes = self._step_tokens, self.decoders.count + len(self.chunks)
         if self.waiting or self._prefilling:
@@ -94,13 +96,19 @@ class CappedReplica(SlowedReplica):
         computed = self._prefilling.computed if self._prefilling else 0
 
         def too_many(tokens: int) -> bool:
-            step_s, effort_s = self._weigh([(computed, tokens)] if tokens else [])
+            step_s, effort_s = self._weigh([(computed, tokens)])
             return effort_s > self.draw.allowed * step_s
 
-        if not (self.decoders.count or self.engine.chunked_prefill) or not too_many(most):
+        if not (self.decoders.count or self.engine.chunked_prefill):
             return most
         least = _LEAST_CHUNK if self._prefilling or not self.decoders.count else 0
-        return least if too_many(least) else least + bisect_left(range(least + 1, most), True, key=too_many)
+        last = max(self._last_tokens, least)  # From one step to the next it seldom changes.
+        if last >= most or not too_many(last + 1) or (last > least and too_many(last)):
+            fitting = (
+                bisect_left(range(least + 1, most), True, key=too_many) if too_many(most) else most - least
+            )
+            self._last_tokens = last = least + fitting
+        return last
 
 
 class BestEffortCappedReplica(CappedReplica):
