@@ -21,7 +21,7 @@ def proxy(
     predictor: Annotated[str | None, Parameter(help="learned or history. [default: learned]")] = None,
     predictor_weights: Annotated[str | None, Parameter(help="A file from `predictor train`.")] = None,
     state: Annotated[
-        str | None, Parameter(help="Keep what the predictor learns here. [default: in the cache folder]")
+        str | None, Parameter(help="Keep what the predictor learns here. [default: in ~/.local/state]")
     ] = None,
     router: Annotated[str | None, Parameter(help="least-loaded, round-robin, prefix or adaptive.")] = None,
     max_in_flight: Annotated[str | None, Parameter(help="Per backend, or auto. [default: auto]")] = None,

@@ -48,7 +48,7 @@ class ProxySettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     log_files: Annotated[int, Meta(ge=2, le=10_000)] = 8
 
     state: Annotated[str, Meta(min_length=1)] | bool = True
-    """The file that keeps what the predictor learns. True for one in the cache folder, false for none."""
+    """The file that keeps what the predictor learns. True for one in the user's state folder, false for none."""
     state_interval_s: Seconds = 5.0
 
     max_body_mb: Megabytes = 64.0

@@ -8,9 +8,9 @@ from typing import Any
 from queuecast.policies.job import Job
 from queuecast.policies.protocols import Predictor
 from queuecast.scenario.policies import make_gate
+from queuecast.sched.claims import MOST_NAMES, Names, bounded_priority
 from queuecast.sched.plugin.settings import Settings
 from queuecast.sched.plugin.text import Reader
-from queuecast.sched.proxy.intake import _MOST_NAMES, _MOST_PRIORITY, _Names
 
 log = logging.getLogger("vllm.queuecast")  # Under vLLM's, so that its lines appear among vLLM's own.
 
@@ -32,8 +32,8 @@ class Intake:
         self._model = model
         self._context = context
         self._gate = make_gate(scenario)
-        self._tenants = _Names(scenario.tenants, scenario.proxy.max_tenants)
-        self._classes = _Names(scenario.classes, _MOST_NAMES)
+        self._tenants = Names(scenario.tenants, scenario.proxy.max_tenants)
+        self._classes = Names(scenario.classes, MOST_NAMES)
         self._numbers = count()
         self._faults = 0
 
@@ -45,7 +45,7 @@ class Intake:
             now_s,
             request.num_prompt_tokens,
             request.max_tokens if limited else 0,
-            priority=max(-_MOST_PRIORITY, min(request.priority, _MOST_PRIORITY)),
+            priority=bounded_priority(request.priority),
             model=request.lora_request.lora_name if request.lora_request else self._model,
         )
         claims = (self._believes and request.sampling_params and request.sampling_params.extra_args) or {}

@@ -1,7 +1,5 @@
 """The predictor of one engine, and the file that keeps what it learns."""
 
-import os
-import re
 import threading
 from pathlib import Path
 from time import thread_time
@@ -10,12 +8,12 @@ from queuecast.policies.prediction.learned import Learned
 from queuecast.policies.protocols import Predictor
 from queuecast.scenario.policies import needs_lengths
 from queuecast.scenario.predictors import live_predictor
+from queuecast.sched.keeper import SAVING_SHARE, Keeper, usual_path
+from queuecast.sched.plugin.intake import log
 from queuecast.sched.plugin.settings import Settings
-from queuecast.sched.proxy.keeper import Keeper
 
 _SAVE_EVERY_S = 5.0
 """Often, since vLLM by default kills its engine when it stops."""
-_SAVING_SHARE = 0.02
 
 
 class Memory:
@@ -26,11 +24,8 @@ class Memory:
         self.predictor: Predictor | None = live_predictor(scenario) if needs_lengths(scenario) else None
         self._keeper: Keeper | None = None
         self._closed = threading.Event()
-        if isinstance(self.predictor, Learned) and settings.state:
-            path = settings.state if isinstance(settings.state, Path) else _usual_path(model)
-            keeper = self._keeper = Keeper(
-                Path(f"{path}.{engine}") if engine else path, self.predictor.weights
-            )
+        if isinstance(self.predictor, Learned) and (path := _state_path(settings, model, engine)):
+            keeper = self._keeper = Keeper(path, self.predictor.weights, log)
             self.predictor = keeper.predictor
             threading.Thread(target=self._keep, args=[keeper], name="queuecast", daemon=True).start()
 
@@ -41,13 +36,12 @@ class Memory:
 
     def _keep(self, keeper: Keeper) -> None:
         took_s = 0.0
-        while not self._closed.wait(max(_SAVE_EVERY_S, took_s / _SAVING_SHARE)):
+        while not self._closed.wait(max(_SAVE_EVERY_S, took_s / SAVING_SHARE)):
             started_s = thread_time()
             keeper.save()
             took_s = thread_time() - started_s
 
 
-def _usual_path(model: str) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    name = re.sub(r"[^\w.-]", "_", model, flags=re.ASCII)[-200:]
-    return cache / "queuecast" / "plugin" / f"{name}.state"
+def _state_path(settings: Settings, model: str, engine: int) -> Path | None:
+    path = usual_path("plugin", model, log) if settings.state is True else settings.state or None
+    return Path(f"{path}.{engine}") if path and engine else path

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from queuecast.files.atomic import check_writable
 from queuecast.files.documents import read_toml
 from queuecast.files.errors import InputError, shown
 from queuecast.scenario.checks import has_pools
@@ -12,6 +11,8 @@ from queuecast.scenario.load import load_scenario
 from queuecast.scenario.policies import make_queue
 from queuecast.scenario.predictors import live_name
 from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.what_ifs import switched_on
+from queuecast.sched.keeper import check_state
 
 SCENARIO = "QUEUECAST_SCENARIO"
 CLAIMS = "QUEUECAST_CLAIMS"
@@ -29,7 +30,7 @@ class Settings:
     ignored: tuple[str, ...] = ()
     """The scenario's settings that only the proxy or the simulator can act on."""
     state: Path | bool = False
-    """The file that keeps what the predictor learns. True for one in the cache folder."""
+    """The file that keeps what the predictor learns. True for one in the user's state folder."""
 
     @property
     def preempts(self) -> bool:
@@ -46,23 +47,23 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
     if claims not in ("believe", "ignore"):
         raise InputError(f"{CLAIMS} is {shown(claims)}; expected believe or ignore.")
     limit = ["max_in_flight"] if path and "max_in_flight" in read_toml(path) else []
-    return Settings(scenario, claims == "believe", (*limit, *_ignored(scenario)), _state(environment))
+    state = _state(environment.get(STATE, ""), path, scenario.predictor_weights)
+    return Settings(scenario, claims == "believe", (*limit, *_ignored(scenario)), state)
 
 
-def _state(environment: Mapping[str, str]) -> Path | bool:
-    if (text := environment.get(STATE, "")) in ("", "off"):
+def _state(text: str, *in_use: object) -> Path | bool:
+    if text in ("", "off"):
         return not text
-    check_writable(path := Path(text).expanduser())
-    if path.exists() and not path.is_file():
-        raise InputError(f"{STATE}: {path} is not a plain file. To keep nothing, set it to off.")
+    check_state(path := Path(text).expanduser(), STATE, in_use)
     return path
 
 
 def _ignored(scenario: Scenario) -> Iterator[str]:
     usual = Scenario()
-    for name in "router", "max_queued", "queue_timeout_s", "shed", "autoscaling", "faults":
+    for name in "router", "max_queued", "queue_timeout_s", "shed":
         if getattr(scenario, name) != getattr(usual, name):
             yield name
+    yield from switched_on(scenario)
     for name, tenant in scenario.tenants.items():
         for field in "tokens_per_s", "max_queued":
             if getattr(tenant, field) is not None:

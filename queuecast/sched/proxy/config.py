@@ -1,5 +1,6 @@
 """A scenario as the proxy runs it: checked for what a sidecar can enforce, with its backends and keys resolved."""
 
+import logging
 import os
 import re
 import ssl
@@ -8,10 +9,10 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 from urllib.parse import quote, urlsplit
+from zlib import crc32
 
 from msgspec.structs import replace
 
-from queuecast.files.atomic import check_writable
 from queuecast.files.documents import convert
 from queuecast.files.errors import InputError, unknown
 from queuecast.policies.protocols import Predictor
@@ -22,6 +23,8 @@ from queuecast.scenario.policies import make_queue, make_router
 from queuecast.scenario.predictors import live_predictor
 from queuecast.scenario.proxy import BackendEntry, KeyEntry, ProxySettings
 from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.what_ifs import unenforceable
+from queuecast.sched.keeper import check_state, usual_path
 from queuecast.traces.settings import MAX_TOKENS
 
 _USUAL_MAX_QUEUED = 10_000
@@ -74,9 +77,8 @@ def load_config(
     given = convert(dict(proxy_flags), ProxySettings, "")
     settings = replace(settings, **{name: getattr(given, name) for name in proxy_flags})
     if isinstance(settings.state, str):
-        check_writable(state := Path(settings.state).expanduser())
-        if state.exists() and not state.is_file():
-            raise InputError(f"proxy.state: {state} is not a plain file. To keep nothing, set state = false.")
+        state = Path(settings.state).expanduser()
+        check_state(state, "proxy.state", (source, settings.log, scenario.predictor_weights))
         settings = replace(settings, state=str(state))
     if urls:
         settings = replace(settings, backends=_named_by_flags(urls, scenario))
@@ -95,6 +97,15 @@ def load_config(
     return Config(scenario, _targets(scenario, folder), _keys(scenario), predictor)
 
 
+def state_path(settings: ProxySettings) -> Path | None:
+    """By default a proxy is known by where it listens or, if that is left to chance, by its backends."""
+    if settings.state is not True:
+        return Path(settings.state) if settings.state else None
+    backends = crc32(ascii(sorted(entry.url for entry in settings.backends)).encode())
+    name = f"{settings.host}-{settings.port or f'{backends:08x}'}"
+    return usual_path("proxy", name, logging.getLogger(__name__))
+
+
 def _check_enforceable(scenario: Scenario) -> None:
     if (
         has_pools(scenario)
@@ -105,6 +116,8 @@ def _check_enforceable(scenario: Scenario) -> None:
             "The scenario has prefill and decode pools, but a sidecar cannot move KV between them. "
             "Use colocated replicas, or name the pools' own router as the one backend."
         )
+    for why in unenforceable(scenario):
+        raise InputError(why)
     make_queue(scenario)  # A name that is wrong fails here, and not at the first request.
     make_router(scenario)
 

@@ -1,18 +1,17 @@
 """Makes a job of a request: who sent it, on what terms, and how large it is."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
 from math import inf
 
 from queuecast.policies.job import Job
 from queuecast.scenario.policies import routes_by_prefix
+from queuecast.sched.claims import MOST_NAMES, NAME_CHARS, Names, bounded_priority
 from queuecast.sched.proxy.asks import Ask
 from queuecast.sched.proxy.config import Config
 from queuecast.sched.proxy.messages import Problem, ProblemError, Request
 from queuecast.sched.proxy.prompts import Ruler, excerpt, routing_prefix
 
-OTHERS = "(other)"
 PRIORITY = b"x-vllm-priority"
 
 _TENANT = b"x-llm-d-inference-fairness-id", b"x-gateway-inference-fairness-id"
@@ -22,37 +21,17 @@ CLAIMS = frozenset((*_TENANT, *_CLASS, _DEADLINE, PRIORITY))
 """Headers that count only where there are no keys."""
 
 _OPEN_PATHS = ("/queuecast/health", "/queuecast/ready")
-_NAME_CHARS = 200
-_MOST_NAMES = 256
-"""Of classes, and of models."""
-_MOST_PRIORITY = 1000
-
-
-class _Names:
-    """Policies keep state for each name, and clients choose the names. Those past a limit share one."""
-
-    def __init__(self, configured: Iterable[str], most: int) -> None:
-        self._known = {name: name for name in ("", *configured)}
-        self._most = len(self._known) + most
-
-    def admit(self, name: str) -> str:
-        if name in self._known:
-            return self._known[name]
-        if len(self._known) >= self._most or len(name) > _NAME_CHARS or not name.isprintable():
-            return OTHERS
-        self._known[name] = name
-        return name
 
 
 class Intake:
     def __init__(self, config: Config, earlier: "Intake | None") -> None:
         scenario = config.scenario
         self._keys = config.keys
-        self._tenants = _Names(scenario.tenants, scenario.proxy.max_tenants)
-        self._classes = _Names(scenario.classes, _MOST_NAMES)
-        self._models = _Names((name for each in config.targets.values() for name in each.models), _MOST_NAMES)
+        self._tenants = Names(scenario.tenants, scenario.proxy.max_tenants)
+        self._classes = Names(scenario.classes, MOST_NAMES)
+        self._models = Names((name for each in config.targets.values() for name in each.models), MOST_NAMES)
         self._by_prefix = routes_by_prefix(scenario)
-        self._rulers: dict[str, Ruler] = dict(list(earlier._rulers.items())[:_MOST_NAMES]) if earlier else {}
+        self._rulers: dict[str, Ruler] = dict(list(earlier._rulers.items())[:MOST_NAMES]) if earlier else {}
 
     def authorise(self, request: Request) -> None:
         """Needs only the head, so a stranger's body is never kept."""
@@ -71,7 +50,7 @@ class Intake:
         return self._rulers.get(model) or self._rulers.setdefault(model, Ruler())
 
     def job(self, number: int, now_s: float, request: Request, ask: Ask) -> Job:
-        model = self._models.admit(ask.model)
+        model = self._models.admit(ask.model, request.key.tenant if request.key else "")
         job = Job(
             number,
             now_s,
@@ -80,7 +59,7 @@ class Intake:
             model=model,
             streams=ask.streams,
         )
-        job.prompt, job.route = excerpt(ask.prompt), request.route.path[-_NAME_CHARS:]
+        job.prompt, job.route = excerpt(ask.prompt), request.route.path[-NAME_CHARS:]
         if self._by_prefix:
             job.prefix = routing_prefix(ask.prompt, model, job.input_tokens)
         if request.key is not None:
@@ -98,7 +77,7 @@ class Intake:
         job.tenant, job.request_class = self._tenants.admit(name(_TENANT)), self._classes.admit(name(_CLASS))
         with suppress(ValueError):
             if isinstance(priority := named.get(PRIORITY, ask.priority), bytes | int):
-                job.priority = max(-_MOST_PRIORITY, min(int(priority), _MOST_PRIORITY))
+                job.priority = bounded_priority(int(priority))
         with suppress(ValueError):
             if 0 < (slo_ms := float(named.get(_DEADLINE, b"0"))) < inf:
                 job.deadline_s = job.arrival_s + slo_ms / 1e3

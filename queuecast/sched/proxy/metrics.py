@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from queuecast.policies.prediction.scores import all_pairs_accuracy, ranking_accuracy
-from queuecast.sched.proxy.intake import OTHERS
+from queuecast.sched.claims import OTHERS
 from queuecast.sched.proxy.log import Row
 
 if TYPE_CHECKING:

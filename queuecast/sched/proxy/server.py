@@ -15,12 +15,12 @@ from queuecast.policies.prediction.learned import Learned
 from queuecast.policies.protocols import Predictor
 from queuecast.policies.routing.placement import Target
 from queuecast.scenario.state_file import fingerprint
+from queuecast.sched.keeper import SAVING_SHARE, Keeper
 from queuecast.sched.proxy.backend import Backend
 from queuecast.sched.proxy.client import Client
-from queuecast.sched.proxy.config import Config
+from queuecast.sched.proxy.config import Config, state_path
 from queuecast.sched.proxy.exchange import Exchange
 from queuecast.sched.proxy.intake import Intake
-from queuecast.sched.proxy.keeper import Keeper, state_path
 from queuecast.sched.proxy.log import LogFile
 from queuecast.sched.proxy.messages import ProblemError, Request
 from queuecast.sched.proxy.metrics import Metrics
@@ -34,8 +34,6 @@ _MB = 1 << 20
 _TICK_S = 0.5
 _DRAIN_TICK_S = 0.02
 _BACKLOG = 4096
-_SAVING_SHARE = 0.02
-"""Of the time. A state of very many tenants is saved less often."""
 
 _log = logging.getLogger(__name__)
 
@@ -203,13 +201,13 @@ class Proxy:
             await asyncio.to_thread(earlier.close)
         if weights is None or (path := state_path(config.settings)) is None:
             return fresh
-        self.keeper = await asyncio.to_thread(Keeper, path, weights)
+        self.keeper = await asyncio.to_thread(Keeper, path, weights, _log)
         return self.keeper.predictor
 
     async def _keep_state(self) -> None:
         took_s = 0.0
         while True:
-            await asyncio.sleep(max(self.settings.state_interval_s, took_s / _SAVING_SHARE))
+            await asyncio.sleep(max(self.settings.state_interval_s, took_s / SAVING_SHARE))
             started_s = time.process_time()
             if self.keeper is not None and self.keeper.has_news:
                 await asyncio.to_thread(self.keeper.save)

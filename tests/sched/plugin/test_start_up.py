@@ -42,6 +42,16 @@ def test_what_only_the_proxy_enforces_is_named(load):
     assert settings.ignored == ("max_in_flight", "router", "max_queued", "tenants.a.tokens_per_s")
 
 
+def test_a_scenario_that_scales_or_fails_in_simulation_still_orders_one_engine(load):
+    assert load("[autoscaling]\n[faults]").ignored == ("autoscaling", "faults")
+
+
+def test_a_damaged_state_is_reported_in_vllms_own_log(tmp_path, caplog):
+    (tmp_path / "state").write_text("noise")
+    Memory(load_settings({"QUEUECAST_STATE": str(tmp_path / "state")}), "model", 0).close()
+    assert [(each.name, "set aside" in each.message) for each in caplog.records] == [("vllm.queuecast", True)]
+
+
 def test_claims_do_not_get_round_a_proxys_keys(load):
     keys = 'proxy.keys = [{ key_env = "KEY", tenant = "a" }]'
     assert not load(keys).believes_claims
@@ -59,7 +69,7 @@ def test_each_engine_keeps_what_it_learned_across_a_restart(tmp_path, monkeypatc
         memory.close()
         return memory.predictor.predict(job)
 
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     job = Job(0, 0.0, 5, prompt="Is Rome in Italy?")
     untaught, taught = run(), run(answers=20)
     assert run() == pytest.approx(taught)

@@ -91,3 +91,12 @@ async def test_a_reload_that_takes_away_all_keys_warns(caplog):
         del side.settings["proxy"]["keys"]
         await side.reload()
     assert "anyone may now use the proxy" in caplog.text
+
+
+async def test_a_tenant_that_makes_up_models_takes_no_name_from_another():
+    keys = [key("sk-low", tenant="low"), key("sk-other", tenant="other")]
+    async with sidecar(proxy={"keys": keys}, answer=lambda call: call.reply()) as side:
+        for number in range(300):
+            await side.ask(chat(model=f"made-up-{number}"), headers=LOW)
+        await side.ask(chat(model="real"), headers={"x-api-key": "sk-other"})
+        assert [row["model"] for row in await side.rows(301)][-2:] == ["(other)", "real"]

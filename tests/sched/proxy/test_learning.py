@@ -1,4 +1,5 @@
 import json
+import logging
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,9 @@ from queuecast.policies.job import Job
 from queuecast.policies.prediction.learned import Learned
 from queuecast.scenario.proxy import ProxySettings
 from queuecast.scenario.weights_file import SHIPPED_PATH, load_weights
+from queuecast.sched.keeper import Keeper
+from queuecast.sched.proxy.config import state_path
 from queuecast.sched.proxy.guarded import Guarded
-from queuecast.sched.proxy.keeper import Keeper, state_path
 from tests.sched.proxy.harness import DONE, chat, sidecar, token, until
 from tests.sched.proxy.test_command import command
 
@@ -18,8 +20,12 @@ WEIGHTS = load_weights(None)
 JOB = Job(0, 0.0, 9, tenant="a", prompt="a confidential question")
 
 
+def restored():
+    return Keeper(STATE, WEIGHTS, logging.getLogger())
+
+
 def taught(tokens=5000):
-    keeper = Keeper(STATE, WEIGHTS)
+    keeper = restored()
     for _ in range(40):
         keeper.predictor.observe(JOB, tokens)
     return keeper
@@ -34,7 +40,7 @@ async def answer(side, body, tokens, **options):
 
 def test_state_comes_back_exactly_and_holds_no_text():
     (keeper := taught()).close()
-    assert Keeper(STATE, WEIGHTS).predictor.predict(JOB) == keeper.predictor.predict(JOB)
+    assert restored().predictor.predict(JOB) == keeper.predictor.predict(JOB)
     assert b"confidential" not in STATE.read_bytes()
 
 
@@ -52,10 +58,10 @@ def test_state_comes_back_exactly_and_holds_no_text():
     ids=["empty", "cut", "longer", "a bit", "a name", "newer", "noise"],
 )
 def test_damaged_state_is_set_aside_and_the_shipped_weights_take_over(damage, caplog):
-    shipped = Keeper(STATE, WEIGHTS).predictor.predict(JOB)
+    shipped = restored().predictor.predict(JOB)
     taught().close()
     STATE.write_bytes(damaged := damage(STATE.read_bytes()))
-    assert Keeper(STATE, WEIGHTS).predictor.predict(JOB) == shipped
+    assert restored().predictor.predict(JOB) == shipped
     assert Path("kept.state.aside").read_bytes() == damaged
     assert [(each.levelname, "set aside" in each.message) for each in caplog.records] == [("WARNING", True)]
 
@@ -64,16 +70,22 @@ def test_of_two_proxies_with_one_file_the_second_writes_only_when_the_first_has_
     first, second = taught(5000), taught(5)
     for keeper in first, second:
         keeper.save()
-    assert "Another proxy" in caplog.text
-    assert Keeper(STATE, WEIGHTS).predictor.predict(JOB) == first.predictor.predict(JOB)
+    assert "Another server" in caplog.text
+    assert restored().predictor.predict(JOB) == first.predictor.predict(JOB)
     first.close()
     second.close()
-    assert Keeper(STATE, WEIGHTS).predictor.predict(JOB) == second.predictor.predict(JOB)
+    assert restored().predictor.predict(JOB) == second.predictor.predict(JOB)
 
 
 def test_proxies_on_different_ports_have_different_files():
     assert state_path(ProxySettings(port=8080)) != state_path(ProxySettings(port=8081))
     assert state_path(ProxySettings(state=False)) is None
+
+
+def test_state_is_not_kept_among_the_caches_which_may_be_deleted(tmp_path, monkeypatch):
+    assert state_path(ProxySettings()) == tmp_path / "state/queuecast/proxy/127.0.0.1-8080.state"
+    monkeypatch.delenv("XDG_STATE_HOME")
+    assert state_path(ProxySettings()).is_relative_to(Path.home() / ".local/state")
 
 
 def test_a_flood_is_sampled_and_costs_no_other_tenant_a_lesson():
@@ -84,8 +96,8 @@ def test_a_flood_is_sampled_and_costs_no_other_tenant_a_lesson():
     assert [each.answers for each in predictor.tenants.values()] == approx([1000, 5], rel=0.01)
 
 
-async def test_a_cache_folder_that_cannot_be_made_stops_no_traffic(caplog):
-    Path("cache").write_text("a file")
+async def test_a_state_folder_that_cannot_be_made_stops_no_traffic(caplog):
+    Path("state").write_text("a file")
     async with sidecar(proxy={"state_interval_s": 0.01}) as side:
         await answer(side, chat(stream=True), 3)
         await until(lambda: "not being saved" in caplog.text)

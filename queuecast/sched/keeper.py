@@ -1,44 +1,54 @@
-"""Keeps what the proxy's predictor has learned across restarts. Trouble with the file never stops the traffic."""
+"""Keeps what a live predictor has learned across restarts. Trouble with the file never stops the traffic."""
 
 import logging
 import os
 import re
 import sys
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
-from zlib import crc32
 
+from queuecast.files.atomic import check_writable
 from queuecast.files.errors import InputError
 from queuecast.policies.prediction.learned import Learned
 from queuecast.policies.prediction.weights import Weights
-from queuecast.scenario.proxy import ProxySettings
 from queuecast.scenario.state_file import read_state, write_state
 
-_log = logging.getLogger(__name__)
+SAVING_SHARE = 0.02
+"""Of the time. A state of very many tenants is saved less often."""
 
 
-def state_path(settings: ProxySettings) -> Path | None:
-    """By default a proxy is known by where it listens or, if that is left to chance, by its backends."""
-    if isinstance(settings.state, str):
-        return Path(settings.state)
-    if not settings.state:
-        return None
+def usual_path(server: str, name: str, log: logging.Logger) -> Path | None:
+    """Not among the caches, which may be deleted at any time: what was learned cannot be worked out again."""
     try:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     except RuntimeError:
-        _log.warning("There is no home folder, so what the predictor learns is not kept. Give --state FILE.")
+        log.warning("There is no home folder, so what the predictor learns is not kept. Set XDG_STATE_HOME.")
         return None
-    backends = crc32(ascii(sorted(entry.url for entry in settings.backends)).encode())
-    name = re.sub(r"[^\w.-]", "_", f"{settings.host}-{settings.port or f'{backends:08x}'}")
-    return cache / "queuecast" / "proxy" / f"{name}.state"
+    name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[-200:]
+    return folder / "queuecast" / server / f"{name}.state"
+
+
+def check_state(path: Path, setting: str, in_use: Iterable[object]) -> None:
+    """A file that is no state would be set aside, so it must not be one that the server needs."""
+    check_writable(path)
+    if path.exists() and not path.is_file():
+        raise InputError(f"{setting}: {path} is not a plain file. Name one, or switch the state off.")
+    if path.resolve() in (
+        Path(each).expanduser().resolve() for each in in_use if isinstance(each, str | Path)
+    ):
+        raise InputError(
+            f"{setting}: {path} is also the scenario, log or weights. Give it a file of its own."
+        )
 
 
 class Keeper:
-    """Its methods block, so they run in threads. Of several proxies with one file, only the first writes it."""
+    """Its methods block, so they run in threads. Of several servers with one file, only the first writes it."""
 
-    def __init__(self, path: Path, weights: Weights) -> None:
+    def __init__(self, path: Path, weights: Weights, log: logging.Logger) -> None:
         self.path = path
+        self._log = log
         self.predictor = self._restore(weights)
         self._saved = self.predictor.answers
         self._claim: IO[bytes] | None = None
@@ -60,8 +70,10 @@ class Keeper:
                 write_state(self.predictor, self.path)
             except (OSError, InputError) as error:
                 if not self._failing:
-                    why = "Another proxy is using it." if isinstance(error, BlockingIOError) else error
-                    _log.warning("What the predictor learns is not being saved in %s: %s", self.path, why)
+                    why = "Another server is using it." if isinstance(error, BlockingIOError) else error
+                    self._log.warning(
+                        "What the predictor learns is not being saved in %s: %s", self.path, why
+                    )
                 self._failing = True
             else:
                 self._saved, self._failing = answers, False
@@ -89,10 +101,10 @@ class Keeper:
             pass
         except (OSError, InputError) as error:
             why = f"Cannot read {self.path}: {error.strerror}." if isinstance(error, OSError) else error
-            _log.warning("%s %sThe predictor starts from its trained weights.", why, self._set_aside())
+            self._log.warning("%s %sThe predictor starts from its trained weights.", why, self._set_aside())
         else:
             answers = sum(each.answers for each in predictor.tenants.values())
-            _log.info("The predictor goes on from %s answers, kept in %s.", f"{answers:,}", self.path)
+            self._log.info("The predictor goes on from %s answers, kept in %s.", f"{answers:,}", self.path)
             return predictor
         return Learned(weights)
 
