@@ -27,12 +27,23 @@ data:
       { key_env = "ADMIN_KEY", admin = true },
     ]
 ---
+# Keeps what the predictor learns. Several replicas each need their own: use a StatefulSet's volumeClaimTemplates.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: queuecast-state
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: { storage: 1Gi }
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: llama
 spec:
   replicas: 1
+  strategy: { type: Recreate }  # The volume attaches to one node at a time.
   selector:
     matchLabels: { app: llama }
   template:
@@ -40,6 +51,7 @@ spec:
       labels: { app: llama }
     spec:
       terminationGracePeriodSeconds: 120
+      securityContext: { fsGroup: 65534 }  # The image's user may then write to the volumes.
       initContainers:
         # With this restart policy vLLM is stopped only after the proxy has drained (Kubernetes 1.29 or later).
         - name: vllm
@@ -52,7 +64,7 @@ spec:
       containers:
         - name: queuecast
           image: queuecast  # Build the Dockerfile, and push it to your registry.
-          args: [/etc/queuecast/scenario.toml]
+          args: [/etc/queuecast/scenario.toml, --state, /var/lib/queuecast/predictor.state]
           envFrom:
             - secretRef: { name: queuecast-keys }
           ports:
@@ -74,9 +86,11 @@ spec:
           volumeMounts:
             - { name: scenario, mountPath: /etc/queuecast }
             - { name: log, mountPath: /var/log/queuecast }
+            - { name: state, mountPath: /var/lib/queuecast }
       volumes:
         - { name: scenario, configMap: { name: queuecast } }
         - { name: log, emptyDir: {} }
+        - { name: state, persistentVolumeClaim: { claimName: queuecast-state } }
 ---
 apiVersion: v1
 kind: Service

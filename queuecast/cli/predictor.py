@@ -29,8 +29,8 @@ def train(
         print_json(training)
         return
     scores: list[tuple[str, Score]] = [(each.name, each) for each in training.files]
-    _print_scores("Cross-validated", [*scores, ("all", training)] if len(scores) > 1 else scores)
-    saved = f"Saved {out}. Use it with predictor_weights." if out else "Give --out to save the weights."
+    _print_scores("Cross-validated, by prompt", [*scores, ("all", training)] if len(scores) > 1 else scores)
+    saved = f"Saved {out}. Use it with --predictor-weights." if out else "Give --out to save the weights."
     print_notes([*training.notes, saved])
 
 

@@ -1,6 +1,7 @@
 """`train_predictor` and `predict_lengths`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from zlib import crc32
 
@@ -12,7 +13,7 @@ from queuecast.files.atomic import check_writable
 from queuecast.files.errors import InputError
 from queuecast.policies.job import Job
 from queuecast.policies.prediction.learned import Learned
-from queuecast.policies.prediction.scores import Score, score
+from queuecast.policies.prediction.scores import Score, ranking_accuracy, score
 from queuecast.policies.prediction.turns import split_prompt
 from queuecast.policies.protocols import Predictor
 from queuecast.scenario.weights_file import load_weights, write_weights
@@ -29,7 +30,7 @@ class FileScore(Score, frozen=True, kw_only=True):
 
 
 class Training(Score, frozen=True, kw_only=True):
-    """The cross-validated score over all the files, and within each."""
+    """The cross-validated score from the prompt alone, over all the files and within each."""
 
     files: list[FileScore]
     out: str | None
@@ -75,13 +76,30 @@ def train_predictor(files: str | Path | Sequence[str | Path], *, out: str | Path
             f"training needs {_FEWEST_PROMPTS}, and is of use with hundreds."
         )
 
-    examples, predicted = make_examples(jobs, tokens), np.zeros(len(jobs))
+    examples = make_examples(jobs, tokens)
+    predicted, by_model = np.zeros((2, len(jobs)))
     for fold in range(_FOLDS):
         unseen = ranks % _FOLDS == fold  # A prompt that is repeated stays on one side.
         predictor = Learned(fit(examples.take(~unseen)))
-        predicted[unseen] = estimates(predictor, [jobs[row] for row in np.flatnonzero(unseen)])
+        # A cap or a model's name would give the length away, and say nothing of what was learned from the text.
+        tested = [replace(jobs[row], max_tokens=0) for row in np.flatnonzero(unseen)]
+        by_model[unseen] = estimates(predictor, tested)
+        predicted[unseen] = estimates(predictor, [replace(job, model="") for job in tested])
     if out is not None:
         write_weights(fit(examples), tuple(each.name for each in sets), out)
+    if examples.cut.all():
+        notes.append("Every answer ended at max_tokens, so the lengths are only lower bounds.")
+    elif examples.cut.any():
+        notes.append(
+            f"{examples.cut.sum():,} answers that ended at max_tokens are trained on, but not scored."
+        )
+        predicted, by_model, tokens, origins = (
+            a[~examples.cut] for a in (predicted, by_model, tokens, origins)
+        )
+    if len(set(examples.models)) > 1 and (named := ranking_accuracy(by_model, tokens)) is not None:
+        notes.append(f"Told the model's name as well, it puts short before long in {named:.1%} of pairs.")
+    if 2 * len(distinct) < len(jobs):
+        notes.append(f"Only {len(distinct):,} prompts differ, so the intervals are too narrow.")
     if len(sets) > 1:
         notes.append("A score over all files partly rewards telling them apart. Look at each file's too.")
     return Training(
@@ -106,6 +124,8 @@ def predict_lengths(
     known, notes = prompts.output_tokens > 0, prompts.notes
     if blank := prompts.prompt.count(""):
         notes += (f"{blank:,} rows have no prompt, and were estimated without one.",)
+    if cut := np.count_nonzero((prompts.max_tokens > 0) & (prompts.max_tokens <= prompts.output_tokens)):
+        notes += (f"{cut:,} answers ended at max_tokens, which caps their estimates and flatters the score.",)
     return Predictions(
         output_tokens=predicted.round(2).tolist(),
         score=score(predicted[known], prompts.output_tokens[known]) if online else None,

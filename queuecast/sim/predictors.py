@@ -1,7 +1,7 @@
 """The predictor of a run. Only a simulator can build `oracle` and `noisy`, which start from the true length."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
@@ -33,6 +33,36 @@ class Foreseen:
         """There is nothing to learn."""
 
 
+@dataclass(frozen=True, slots=True)
+class Unrehearsed:
+    """Gives each repeat of a trace the estimates of its first pass. A learner would get the answers by heart."""
+
+    learner: Predictor
+    period: int
+    _tokens: dict[int, float] = field(default_factory=dict)
+
+    def predict(self, job: Job) -> float:
+        if (row := job.id % self.period) not in self._tokens:
+            self._tokens[row] = self.learner.predict(job)
+        return self._tokens[row]
+
+    def observe(self, job: Job, output_tokens: int) -> None:
+        if job.id < self.period:
+            self.learner.observe(job, output_tokens)
+
+
+def _period(trace: Trace) -> int:
+    """The fewest requests whose prompts and answers, end to end, make the trace. By Knuth, Morris and Pratt."""
+    rows = list(zip(trace.prompt or (), trace.output_tokens.tolist(), strict=False))
+    borders = [0]
+    for row in rows[1:]:
+        border = borders[-1]
+        while border and rows[border] != row:
+            border = borders[border - 1]
+        borders.append(border + (rows[border] == row))
+    return len(trace) - borders[-1]
+
+
 def predictor_name(scenario: Scenario, trace: Trace) -> str | None:
     """None where nothing would read a prediction."""
     has_logged = trace.predicted_tokens is not None and not np.isnan(trace.predicted_tokens).all()
@@ -62,7 +92,9 @@ def _like_learned(tokens: Floats, noise: Floats) -> Floats:
 
 def make_predictor(name: str, scenario: Scenario, trace: Trace, seed: int) -> Predictor:
     if name in ("history", "learned"):
-        return live_predictor(replace(scenario, predictor=name))
+        learner = live_predictor(replace(scenario, predictor=name))
+        period = _period(trace) if name == "learned" else len(trace)
+        return Unrehearsed(learner, period) if period < len(trace) else learner
     tokens = trace.output_tokens.astype(np.float64)
     if name == "noisy" and scenario.predictor_error is None:
         tokens = _like_learned(tokens, stream(seed, "predictor").standard_normal(len(trace)))
@@ -79,12 +111,15 @@ def on_predictor(name: str | None, scenario: Scenario, trace: Trace) -> Iterator
         yield "The oracle predictor knows each answer's length. That is a bound, which no live system reaches."
     elif name == "learned" and any(trace.prompt or ()):
         yield "Lengths are predicted from the prompts, by a predictor that learns from each answer as it ends."
+        if _period(trace) < len(trace):
+            yield "Where the trace repeats, a request keeps its first estimate, or it would be learned by heart."
     elif name == "learned":
         yield "The trace has no prompts, so the learned predictor has only tenant, class, model and sizes to go by."
     elif name == "noisy" and scenario.predictor_error is None:
         yield (
-            "The noisy predictor is an assumption: true lengths, blurred until they rank as the learned predictor "
-            "did on public prompts new to it. Give a trace with prompts, or set --predictor-error."
+            f"The noisy predictor is an assumption: true lengths with an error of {_LEARNED_NOISE:g} in their "
+            "logarithm, drawn toward their mean. They then rank as the learned predictor did on public prompts "
+            "new to it. Give a trace with prompts, or set --predictor-error."
         )
     elif name == "noisy":
         yield (

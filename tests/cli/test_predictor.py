@@ -38,6 +38,60 @@ def test_cross_validation_finds_no_skill_in_random_lengths_though_prompts_repeat
     assert low - 0.05 < 0.5 < high + 0.05
 
 
+def random_rows(count):
+    random = np.random.default_rng(0)
+    return [
+        {"prompt": random.bytes(30).hex(), "input_tokens": 50, "output_tokens": int(tokens)}
+        for tokens in random.choice([9, 900], count) + random.integers(50, size=count)
+    ]
+
+
+@pytest.mark.parametrize(
+    "telltale", [lambda n: {"max_tokens": n + 1}, lambda n: {"model": f"m{n > 200}"}], ids=["cap", "model"]
+)
+def test_cross_validation_credits_the_prompt_with_nothing_that_another_column_gave_away(rows, telltale):
+    made = [row | telltale(row["output_tokens"]) for row in random_rows(300)]
+    assert train_predictor(rows(*made)).ranking_accuracy == approx(0.5, abs=0.1)
+
+
+def test_a_trace_that_is_repeated_is_not_learned_by_heart(rows):
+    log = simulate(trace=rows(*random_rows(100)), requests=950, rate=1, gpu="H100", policy="sjf").requests
+    assert all_pairs_accuracy(log.trace.predicted_tokens, log.output_tokens) == approx(0.5, abs=0.1)
+
+
+def test_a_simulation_that_learns_is_the_same_each_time_and_keeps_nothing(tmp_path, monkeypatch):
+    for name in "HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME":
+        monkeypatch.setenv(name, str(tmp_path))
+    first, second = (simulate(trace=SAMPLE, policy="sjf", rate=8).requests for _ in range(2))
+    assert first.trace.predicted_tokens.tolist() == second.trace.predicted_tokens.tolist()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_prompt_of_one_thing_over_and_over_gets_no_wild_estimate(rows):
+    units = "x ", "0,", "1.0 ", "ab", "null,", "\u0130", "\u54c8", "\ufdfa", "\U0001f600"
+    tokens = predict_lengths(rows(*({"prompt": unit * 999} for unit in units))).output_tokens
+    assert 20 < min(tokens) <= max(tokens) < 2000
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "{role}: {text}\n",
+        "{Role}: {text}\n",
+        "{ROLE}: {text}\n",
+        "<|im_start|>{role}\n{text}<|im_end|>\n",
+        "<|start_header_id|>{role}<|end_header_id|>\n\n{text}<|eot_id|>",
+    ],
+)
+def test_in_a_chat_laid_out_by_its_client_earlier_turns_do_not_count(rows, turn):
+    def chat(first):
+        turns = ("user", first), ("assistant", "Well. " * 900), ("user", "Thanks!")
+        return "".join(turn.format(role=r, Role=r.title(), ROLE=r.upper(), text=text) for r, text in turns)
+
+    made = ({"prompt": chat(first)} for first in ("Write a detailed essay of 2000 words.", "Hi"))
+    assert len(set(predict_lengths(rows(*made)).output_tokens)) == 1
+
+
 def test_training_does_not_take_cut_answers_for_short_ones(rows, tmp_path):
     whole = [{"prompt": f"Tale {n}", "output_tokens": 900} for n in range(30)]
     cut = [{"prompt": f"Tale {n}", "output_tokens": 9, "max_tokens": 9} for n in range(30, 60)]

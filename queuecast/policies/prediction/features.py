@@ -23,6 +23,7 @@ STATES, STATED = TRAITS.index("states a length"), TRAITS.index("stated length")
 USUAL_LOG_TOKENS = 5.5
 
 _GRAM_BYTES = 5
+_SAMPLED_GRAMS = 16
 _MULTIPLIER = np.array((0x9E3779B97F4A7C15 << 8 * (8 - _GRAM_BYTES)) % 2**64, np.uint64)
 """Fibonacci hashing. The shift drops the bytes of a 64-bit word that lie past the gram."""
 _SHIFT = np.array(64 - GRAM_BITS, np.uint64)
@@ -72,7 +73,15 @@ def features(turn: str) -> Features:
     traits += map(_KIND_TRAITS.__getitem__, sorted(set(map(KIND_OF.__getitem__, cues & _KIND_WORDS))))
     if (stated := stated_length(words, cues, unspaced)) is not None:
         traits += (STATES, 1.0), (STATED, stated - USUAL_LOG_TOKENS)
-    return Features(hashes.view(np.int64), traits)
+    return Features(_without_echo(hashes.view(np.int64)), traits)
+
+
+def _without_echo(grams: NDArray[np.int64]) -> NDArray[np.int64]:
+    """In a row of zeros a few grams would count hundreds of times. A sample finds that, since sorting is slow."""
+    if (step := len(grams) // _SAMPLED_GRAMS) < 3:
+        return grams
+    sample = grams[::step].tolist()
+    return grams if 3 * len(set(sample)) > 2 * len(sample) else np.unique(grams)
 
 
 def _shape(text: bytes) -> list[tuple[int, float]]:

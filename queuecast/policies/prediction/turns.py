@@ -5,15 +5,19 @@ END_CHARS = 192
 OPENING_CHARS = 128
 
 _SEARCHED_CHARS = 16_384
-_USER = "\nuser\n", "\nUser:"
+_USER = "\nuser\n"
+_OTHER_SEARCHED_CHARS = 4_096
+_OTHER_USERS = "\nUser:", "\nuser:", "\nUSER:", "\nHuman:", "|>user\n", "|>user<|end_header_id|>"
+"""A chat that the client has laid out itself: as a transcript, in ChatML, or for Llama."""
+_MARKS = (_USER, _SEARCHED_CHARS), *((mark, _OTHER_SEARCHED_CHARS) for mark in _OTHER_USERS)
 
 
 def split_prompt(prompt: str) -> tuple[str, str]:
     """How the prompt opens, if anything comes before the last user turn; and the two ends of that turn."""
-    since = len(prompt) - _SEARCHED_CHARS
     start = 5 if prompt.startswith("user\n") else 0
     opening = ""
-    for mark in _USER:
+    for mark, searched in _MARKS:
+        since = len(prompt) - searched
         if (found := prompt.rfind(mark, since if since > start else start)) >= 0:
             start, opening = found + len(mark), prompt[: min(found, OPENING_CHARS)]
     if len(prompt) - start <= 2 * END_CHARS:
