@@ -1,6 +1,6 @@
 """`train_predictor` and `predict_lengths`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from zlib import crc32
@@ -15,10 +15,11 @@ from queuecast.policies.job import Job
 from queuecast.policies.prediction.learned import Learned
 from queuecast.policies.prediction.scores import Score, ranking_accuracy, score
 from queuecast.policies.prediction.turns import split_prompt
+from queuecast.policies.prediction.weights import Weights
 from queuecast.policies.protocols import Predictor
 from queuecast.scenario.weights_file import load_weights, write_weights
 from queuecast.traces.prompt_sets import PromptSet, read_prompt_set
-from queuecast.traces.trace import Floats, Ints
+from queuecast.traces.trace import Bools, Floats, Ints
 
 _FOLDS = 5
 _FEWEST_PROMPTS = 10
@@ -77,14 +78,8 @@ def train_predictor(files: str | Path | Sequence[str | Path], *, out: str | Path
         )
 
     examples = make_examples(jobs, tokens)
-    predicted, by_model = np.zeros((2, len(jobs)))
-    for fold in range(_FOLDS):
-        unseen = ranks % _FOLDS == fold  # A prompt that is repeated stays on one side.
-        predictor = Learned(fit(examples.take(~unseen)))
-        # A cap or a model's name would give the length away, and say nothing of what was learned from the text.
-        tested = [replace(jobs[row], max_tokens=0) for row in np.flatnonzero(unseen)]
-        by_model[unseen] = estimates(predictor, tested)
-        predicted[unseen] = estimates(predictor, [replace(job, model="") for job in tested])
+    # A prompt that is repeated stays in one fold.
+    predicted, by_model = _cross_validate(jobs, ranks % _FOLDS, lambda seen: fit(examples.take(seen)))
     if out is not None:
         write_weights(fit(examples), tuple(each.name for each in sets), out)
     if examples.cut.all():
@@ -93,9 +88,9 @@ def train_predictor(files: str | Path | Sequence[str | Path], *, out: str | Path
         notes.append(
             f"{examples.cut.sum():,} answers that ended at max_tokens are trained on, but not scored."
         )
-        predicted, by_model, tokens, origins = (
-            a[~examples.cut] for a in (predicted, by_model, tokens, origins)
-        )
+        whole = ~examples.cut
+        predicted, by_model = predicted[whole], by_model[whole]
+        tokens, origins = tokens[whole], origins[whole]
     if len(set(examples.models)) > 1 and (named := ranking_accuracy(by_model, tokens)) is not None:
         notes.append(f"Told the model's name as well, it puts short before long in {named:.1%} of pairs.")
     if 2 * len(distinct) < len(jobs):
@@ -112,6 +107,18 @@ def train_predictor(files: str | Path | Sequence[str | Path], *, out: str | Path
         out=None if out is None else str(out),
         notes=tuple(notes),
     )
+
+
+def _cross_validate(jobs: list[Job], folds: Ints, fit: Callable[[Bools], Weights]) -> tuple[Floats, Floats]:
+    """Estimates from the prompt alone, and with the model's name. A cap would give the length away."""
+    by_prompt, by_model = np.zeros((2, len(jobs)))
+    for fold in range(_FOLDS):
+        unseen = folds == fold
+        predictor = Learned(fit(~unseen))
+        tested = [replace(jobs[row], max_tokens=0) for row in np.flatnonzero(unseen)]
+        by_model[unseen] = estimates(predictor, tested)
+        by_prompt[unseen] = estimates(predictor, [replace(job, model="") for job in tested])
+    return by_prompt, by_model
 
 
 def predict_lengths(
