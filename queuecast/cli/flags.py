@@ -14,6 +14,7 @@ from queuecast.cli.columns import COLUMNS_HELP, parse_columns
 from queuecast.files.errors import InputError, shown, unknown
 from queuecast.hardware.settings import EngineSettings
 from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.what_ifs import WHAT_IFS
 
 _HEADINGS = {
     "trace": "Traffic",
@@ -25,7 +26,9 @@ _HEADINGS = {
 }
 """The headings of --help, by the first field under each."""
 _ENGINE = "Engine (by default, as vLLM would choose)"
-SECTIONS = (*_HEADINGS.values(), _ENGINE)
+_WHAT_IFS = "What-ifs (any flag of one switches it on)"
+SECTIONS = (*_HEADINGS.values(), _ENGINE, _WHAT_IFS)
+_FIELDS = {field.name: field for field in msgspec.structs.fields(Scenario)}
 _IN_THOUSANDS = ("kv_tokens", "kv_cache_bytes", "max_model_len")
 _TRUTHS = {"true": True, "false": False}
 
@@ -68,23 +71,33 @@ COMPARE_FLAGS = {
 
 def _read_flags() -> dict[str, Flag]:
     flags, section = {}, _ENGINE
-    for field in msgspec.structs.fields(Scenario):
+    for field in _FIELDS.values():
         section = _HEADINGS.get(field.name, section)
-        parts = _parts(field.type)
-        described = [
-            part.description for part in parts if isinstance(part, msgspec.Meta) and part.description
-        ]
-        if described:
-            default = "" if field.default in (None, "") else f" [default: {field.default}]"
-            kinds = frozenset(part for part in parts if isinstance(part, type))
-            in_engine = field.name in EngineSettings.__struct_fields__ and field.name != "tp"
-            flags[field.name] = Flag(
-                kinds,
-                described[0] + default,
-                _ENGINE if in_engine else "Fleet" if field.name == "tp" else section,
-            )
+        in_engine = field.name in EngineSettings.__struct_fields__
+        if flag := _flag(field, "Fleet" if field.name == "tp" else _ENGINE if in_engine else section):
+            flags[field.name] = flag
     flags["columns"] = Flag(frozenset([dict]), COLUMNS_HELP, "Traffic")
     return flags
+
+
+def what_if_flags() -> dict[str, Flag]:
+    """Such as --faults.spares. They are worked out only for a line that may have one."""
+    return {
+        f"{name}.{field.name}": flag
+        for name in WHAT_IFS
+        for field in msgspec.structs.fields(get_args(_FIELDS[name].type)[0])
+        if (flag := _flag(field, _WHAT_IFS))
+    }
+
+
+def _flag(field: msgspec.structs.FieldInfo, section: str) -> Flag | None:
+    """A field has a flag if it has a description, and is no list."""
+    parts = _parts(field.type)
+    described = [part.description for part in parts if isinstance(part, msgspec.Meta) and part.description]
+    if not described or isinstance(field.default, tuple):
+        return None
+    default = "" if field.default in (None, "") else f" [default: {field.default}]"
+    return Flag(frozenset(part for part in parts if isinstance(part, type)), described[0] + default, section)
 
 
 def _parts(annotation: Any) -> list[Any]:
@@ -99,6 +112,8 @@ FLAGS = _read_flags()
 def read_line(words: Sequence[str], *, sweeps: bool, own: Mapping[str, Flag]) -> Line:
     """With `sweeps`, a comma list in a setting becomes a list. Settings keep the order in which they were typed."""
     line, left, flags = Line(), list(reversed(words)), FLAGS | dict(own)
+    if any(re.match(r"--[\w-]+\.", word) for word in words):
+        flags |= what_if_flags()
     while left:
         word = left.pop()
         if not word.startswith("-"):
@@ -119,7 +134,8 @@ def read_line(words: Sequence[str], *, sweeps: bool, own: Mapping[str, Flag]) ->
                 line.settings[name] = parse_columns(text)
             else:
                 values = [
-                    _value(part, FLAGS[name].kinds) for part in (_split(name, text) if sweeps else [text])
+                    _value(part, flags[name].kinds)
+                    for part in (_split(name, text, flags[name]) if sweeps else [text])
                 ]
                 line.settings[name] = values if len(values) > 1 else values[0]
     return line
@@ -158,7 +174,7 @@ def _flag_and_text(word: str, left: list[str], flags: Mapping[str, Flag]) -> tup
     return name, text if equals else left.pop()
 
 
-def _split(name: str, text: str) -> list[str]:
+def _split(name: str, text: str, flag: Flag) -> list[str]:
     if name == "vllm_args":
         return re.split(r",\s*(?=-|vllm )", text)
     if name in ("trace", "model") and Path(text).exists():
@@ -167,7 +183,7 @@ def _split(name: str, text: str) -> list[str]:
         raise InputError(
             f"{name} is {text}, which could be one number or a list. Write {text.replace(',', '')}."
         )
-    if int in FLAGS[name].kinds and re.search(r",0\d", text):
+    if int in flag.kinds and re.search(r",0\d", text):
         raise InputError(f"{name} is {text}. Commas make a list, so write numbers without them.")
     return [part.strip() for part in text.split(",")]
 

@@ -6,22 +6,23 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from queuecast.cli.flags import COMPARE_FLAGS, FLAGS, SECTIONS, SIMULATE_FLAGS, Flag
+from queuecast.cli.flags import COMPARE_FLAGS, FLAGS, SECTIONS, SIMULATE_FLAGS, Flag, spelt, what_if_flags
 from queuecast.cli.options import Json, ScenarioFile
 
 _METAVARS = {bool: "[true|false]", int: "N", float: "X"}
 
 
-def described(own: Mapping[str, Flag], settings: Mapping[str, Flag] = FLAGS) -> Callable[..., None]:
+def described(own: Mapping[str, Flag], settings: Mapping[str, Flag]) -> Callable[..., None]:
     def command(scenario: ScenarioFile = None, /, *, json: Json = False) -> None: ...
 
     groups = {title: Group(title, sort_key=place) for place, title in enumerate(SECTIONS)}
     flags = {
-        name: Parameter(
+        name.replace(".", "_"): Parameter(
+            name=spelt(name),
             help=flag.help,
             metavar=flag.metavar
             or next((text for kind, text in _METAVARS.items() if kind in flag.kinds), "TEXT"),
-            group=groups.get(flag.section),
+            group=groups.get(flag.section, flag.section),
         )
         for name, flag in {**own, **settings, **own}.items()
     }
@@ -37,5 +38,5 @@ def described(own: Mapping[str, Flag], settings: Mapping[str, Flag] = FLAGS) -> 
     return command
 
 
-simulate = described(SIMULATE_FLAGS)
-compare = described(COMPARE_FLAGS)
+simulate = described(SIMULATE_FLAGS, FLAGS | what_if_flags())
+compare = described(COMPARE_FLAGS, FLAGS | what_if_flags())

@@ -100,6 +100,11 @@ _NEEDS: list[tuple[tuple[str, ...], str, Callable[[Scenario], object]]] = [
         "sjf or the like, with noisy",
         lambda s: needs_lengths(s) and s.predictor in (None, "noisy"),
     ),
+    (
+        ("predictor_weights",),
+        "sjf or the like, with learned",
+        lambda s: needs_lengths(s) and s.predictor in (None, "learned"),
+    ),
     (("prefix_affinity",), "--router prefix or adaptive", routes_by_prefix),
     (("saturated_waiting",), "--router adaptive", lambda s: s.router == "adaptive"),
     (("backend_metrics", "metrics_age_s"), "--max-in-flight auto or --router adaptive", reads_metrics),

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 MAX_RUNS = 10_000
 USUAL_POLICIES = ("fcfs", "sjf", "aging")
+_LISTS = ("fleet", "faults.losses", "autoscaling.timetable")
+"""One value of these is a list already."""
 
 
 class SweepError(InputError):
@@ -90,6 +92,6 @@ def combinations(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _is_axis(name: str, value: Any) -> bool:
-    if name == "fleet":  # One fleet is a list of pools already.
+    if name in _LISTS:
         return isinstance(value, list | tuple) and any(isinstance(each, list | tuple) for each in value)
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0

@@ -57,3 +57,14 @@ def test_a_run_that_cannot_work_keeps_its_place_and_its_reason(cli):
 
 def test_a_misspelt_gpu_stops_the_sweep(cli):
     assert "Did you mean H100" in cli("compare", "--gpu", "L4,H10O", fails=True)
+
+
+def test_a_dotted_flag_sweeps_one_field_of_a_what_if(cli):
+    runs = cli("compare", "--requests", 20, "--power.host-w", "0,100", "--json")["runs"]
+    assert [run["settings"]["power"]["host_w"] for run in runs] == [0, 100]
+    assert "Did you mean --faults.spares" in cli("compare", "--faults.spare", 1, fails=True)
+
+
+def test_help_lists_the_commands_own_flags_beside_the_settings(cli):
+    text = cli("compare", "--help")
+    assert all(flag in text for flag in ("--jobs", "--requests-out", "--rate", "--power.cap"))
