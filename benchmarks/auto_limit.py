@@ -5,6 +5,7 @@ With --no-streaming or --no-backend-metrics, the sidecar has to do without that 
 """
 
 import sys
+from statistics import fmean, stdev
 from typing import Any
 
 from measure import SHARED, verdict
@@ -14,6 +15,8 @@ import queuecast
 THROUGHPUT, GAIN = 0.97, 0.8
 NO_GAIN = 0.02
 """Where SJF in the engine gains less of the mean latency than this, a sidecar must lose no more."""
+SEEDS = 8
+"""Each figure is a mean over so many, since which lengths the predictor gets wrong matters much in overload."""
 LOADS = {"light": 0.5, "overload": 1.2}
 CASES: list[dict[str, Any]] = [
     {"trace": "azure_conv.csv", "gpu": "A10G", "replicas": 3, "requests": 6000},
@@ -39,18 +42,21 @@ CASES: list[dict[str, Any]] = [
 ]
 
 
-def measure(case: dict[str, Any], load: float, **sidecar: Any) -> tuple[float, float, float]:
-    """The share of throughput kept, and the cut in mean latency by SJF in the engine and in the sidecar."""
+def at_load(case: dict[str, Any], load: float) -> dict[str, Any]:
     case = case | {"trace": SHARED / "data/traces" / case["trace"]}
     capacity_rps = queuecast.simulate(**case, rate=1e4).summary.requests_per_s
-    case |= {
+    return case | {
         "rate": load * capacity_rps,
         "arrivals": "poisson" if "lengths" in case["trace"].name else "recorded",
     }
-    fcfs, sjf = (run.summary for run in queuecast.compare(**case, policy=["fcfs", "sjf"]))
-    held_fcfs, held_sjf = (
-        run.summary
-        for run in queuecast.compare(**case, policy=["fcfs", "sjf"], max_in_flight="auto", **sidecar)
+
+
+def measure(case: dict[str, Any], **sidecar: Any) -> tuple[float, float, float]:
+    """The share of throughput kept, and the cut in mean latency by SJF in the engine and in the sidecar."""
+    fcfs, sjf, held_fcfs, held_sjf = (
+        queuecast.simulate(**case, policy=policy, **limit).summary
+        for limit in ({}, {"max_in_flight": "auto", **sidecar})
+        for policy in ("fcfs", "sjf")
     )
     kept = min(
         held.output_tokens_per_s / free.output_tokens_per_s
@@ -69,11 +75,15 @@ def main() -> int:
     for case in CASES:
         print(", ".join(f"{name} {value}" for name, value in case.items()))
         for name, load in LOADS.items():
-            kept, in_engine, in_sidecar = figures = measure(case, load, **sidecar)
+            loaded = at_load(case, load)
+            seeds = [measure(loaded | {"seed": seed}, **sidecar) for seed in range(SEEDS)]
+            kept, in_engine, in_sidecar = figures = tuple(map(fmean, zip(*seeds, strict=True)))
+            gap = stdev(held - free for _, free, held in seeds) / SEEDS**0.5
             missed |= not meets(*figures)
             print(
                 f"  {name}: {kept:.1%} of the throughput; "
-                f"SJF cuts the mean by {in_engine:.1%} in the engine, {in_sidecar:.1%} in the sidecar "
+                f"SJF cuts the mean by {in_engine:.1%} in the engine, {in_sidecar:.1%} in the sidecar, "
+                f"a gap with a standard error of {gap:.1%} "
                 f"({verdict(meets(*figures))})"
             )
     return missed
