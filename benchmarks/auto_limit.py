@@ -42,17 +42,14 @@ CASES: list[dict[str, Any]] = [
 ]
 
 
-def at_load(case: dict[str, Any], load: float) -> dict[str, Any]:
+def measure(case: dict[str, Any], load: float, **sidecar: Any) -> tuple[float, float, float]:
+    """The share of throughput kept, and the cut in mean latency by SJF in the engine and in the sidecar."""
     case = case | {"trace": SHARED / "data/traces" / case["trace"]}
-    capacity_rps = queuecast.simulate(**case, rate=1e4).summary.requests_per_s
-    return case | {
+    capacity_rps = queuecast.simulate(**case | {"seed": 0}, rate=1e4).summary.requests_per_s
+    case |= {
         "rate": load * capacity_rps,
         "arrivals": "poisson" if "lengths" in case["trace"].name else "recorded",
     }
-
-
-def measure(case: dict[str, Any], **sidecar: Any) -> tuple[float, float, float]:
-    """The share of throughput kept, and the cut in mean latency by SJF in the engine and in the sidecar."""
     fcfs, sjf, held_fcfs, held_sjf = (
         queuecast.simulate(**case, policy=policy, **limit).summary
         for limit in ({}, {"max_in_flight": "auto", **sidecar})
@@ -75,8 +72,7 @@ def main() -> int:
     for case in CASES:
         print(", ".join(f"{name} {value}" for name, value in case.items()))
         for name, load in LOADS.items():
-            loaded = at_load(case, load)
-            seeds = [measure(loaded | {"seed": seed}, **sidecar) for seed in range(SEEDS)]
+            seeds = [measure(case | {"seed": seed}, load, **sidecar) for seed in range(SEEDS)]
             kept, in_engine, in_sidecar = figures = tuple(map(fmean, zip(*seeds, strict=True)))
             gap = stdev(held - free for _, free, held in seeds) / SEEDS**0.5
             missed |= not meets(*figures)
