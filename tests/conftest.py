@@ -16,7 +16,8 @@ def shared():
 
 @pytest.fixture(autouse=True)
 def own_cache(monkeypatch, tmp_path_factory, request):
-    """No test reads or writes the user's cache, or asks a model hub."""
+    """No test reads or writes the user's cache or state, or asks a model hub."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     if request.node.get_closest_marker("real_vllm"):
         if not os.environ.get("QUEUECAST_TEST_VLLM"):
             pytest.skip("runs a real vLLM, a large install; set QUEUECAST_TEST_VLLM=1")
