@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -55,6 +55,13 @@ class Column:
         cell = next(cells[row - start] for start, cells in self.batches() if row < start + len(cells))
         value = shown(cell.strip()) if cell.strip() else "empty"
         return InputError(f"{self.where(row)}: {self.name} is {value}; expected {expected}. {mend}".rstrip())
+
+    def without(self, sign: str) -> "Column":
+        """Less a sign that its cells may carry, as a spreadsheet's currency cells do."""
+        packed = [
+            msgspec.msgpack.encode([cell.replace(sign, "") for cell in cells]) for _, cells in self.batches()
+        ]
+        return replace(self, packed=[*packed])
 
     def texts(self) -> list[str]:
         """Equal texts are one string, so a column of labels costs little."""

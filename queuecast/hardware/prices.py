@@ -39,7 +39,7 @@ _USD_PER_GPU_HOUR = {
     "RTXPRO6000": 1.80,
     "A6000": 0.50,
 }
-_PRICE_COLUMNS = ("per_hour", "price_per_hour", "cost_per_hour", "price", "cost")
+_PRICE_COLUMNS = ("per_hour", "price_per_hour", "cost_per_hour", "price", "cost", "price_hr", "price_hour")
 _PRICES_LIMIT_BYTES = 1 << 16
 _DATE = datetime.date(2025, 9, 1)
 _SOURCE = "indicative on-demand list price in US dollars, not checked against a live source"
@@ -62,8 +62,16 @@ def read_prices(path: str) -> dict[str, Price]:
     from queuecast.files.table import read_table
 
     table = read_table(path, expect=("gpu", *_PRICE_COLUMNS), limit_bytes=_PRICES_LIMIT_BYTES)
+    if not table.rows:
+        raise InputError(f"{path} has no prices. Add a row for each GPU, such as H100,2.50.")
+    if table.notes:  # The GPU of a row that was left out would get the shipped price.
+        raise InputError(f"{table.notes[0]} Mend or delete it.")
+    if table.find("gpus_per_node") is None and (count := table.find("gpus", "gpu_count", "num_gpus")):
+        raise InputError(
+            f"{path} has {count.name}. If the price is for so many GPUs, call it gpus_per_node; or else delete it."
+        )
     names = table.column("gpu")
-    amounts = (table.find(*_PRICE_COLUMNS) or table.column("per_hour")).numbers(least=0).tolist()
+    amounts = (table.find(*_PRICE_COLUMNS) or table.column("per_hour")).without("$").numbers(least=0).tolist()
     nodes = table.find("gpus_per_node")
     sizes = nodes.whole_numbers(least=1, blank=1).tolist() if nodes else [1] * table.rows
     prices: dict[str, Price] = {}

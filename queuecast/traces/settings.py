@@ -30,9 +30,8 @@ def _check(name: str, value: float, least: float, most: float) -> None:
     if not least <= value <= most:
         low, high = (f"{bound:,f}".rstrip("0").rstrip(".") for bound in (least, most))
         span = f"of {low} or more" if value < least and most >= 1e9 else f"from {low} to {high}"
-        raise InputError(
-            f"{name} is {'not a number' if math.isnan(value) else value}; expected a number {span}."
-        )
+        found = "not a number" if isinstance(value, float) and math.isnan(value) else value
+        raise InputError(f"{name} is {found}; expected a number {span}.")
 
 
 class Arrivals(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from queuecast.files.errors import InputError
+from queuecast.hardware.prices import read_prices
 from queuecast.hardware.profile_file import SHIPPED_PATH, load_profile
 from queuecast.scenario.load import load_scenario
 from queuecast.traces.prompt_sets import read_prompt_set
@@ -149,3 +150,21 @@ def test_a_key_in_place_of_its_hash_is_not_repeated(saved):
 def test_an_answer_that_was_cut_off_teaches_no_length(saved):
     path = saved("prompt,output_tokens,status\na,3,Cancelled\nb,4,stop\nc,5,error\n")
     assert read_prompt_set(path, with_lengths=True).output_tokens.tolist() == [0, 4, 0]
+
+
+def test_a_price_may_have_its_dollar_sign(saved):
+    prices = read_prices(saved('GPU,Price ($/hr)\nH100,$2.49\nB200," $1,040.50 "\n'))
+    assert [price.per_hour for price in prices.values()] == [2.49, 1040.5]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("gpu,per_hour,gpus_per_node\nB200,40,8\nH100,2.49", "cut short"),
+        ("gpu,price,GPUs\nH100,24,8\n", "call it gpus_per_node"),
+        ("gpu,price\n", "no prices"),
+    ],
+)
+def test_a_price_is_never_lost_or_misread_in_silence(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        read_prices(saved(content))
