@@ -49,7 +49,7 @@ def check_scenario(document: Mapping[str, Any], uploads: Uploads, where: str = "
     profiles = [
         text for field, text in texts if field.removeprefix("fleet.") == "profile" and uploads.holds(text)
     ]
-    own_models = {name for path in profiles for name in load_profile(path).models}
+    own_models = {name for path in profiles for name in load_profile(path).models if not _is_path(name)}
     try:
         for field, text in texts:
             _check_text(field, text, uploads, own_models)
@@ -67,7 +67,7 @@ def check_runs(paths: Sequence[str], model: str | None) -> None:
     for run in read_runs(paths):
         if (name := run.facts.model) is None:
             continue
-        if PureWindowsPath(name).anchor or name.startswith("~") or ".." in PureWindowsPath(name).parts:
+        if _is_path(name):
             raise InputError(
                 f"{run.place} names its model by a path, {shown(name)}. {_NO_FILES}: "
                 "put the model's name there, or use the command line."
@@ -76,6 +76,12 @@ def check_runs(paths: Sequence[str], model: str | None) -> None:
             raise InputError(
                 f"{run.place} is a run of {shown(name)}, which is not built in. Choose its model."
             )
+
+
+def _is_path(name: str) -> bool:
+    """Whether it could lead out of the server's working folder, which is empty."""
+    path = PureWindowsPath(name)  # It knows both kinds of slash.
+    return bool(path.anchor) or name.startswith("~") or ".." in path.parts
 
 
 def _check_text(field: str, text: str, uploads: Uploads, own_models: set[str]) -> None:

@@ -107,7 +107,7 @@ def test_from_an_uploaded_trace_to_a_scenario_that_simulate_takes(visit, url, tr
     visitor.press("Pin sjf")
     visitor.type("Replicas", 2)
     expect(
-        visitor.page.get_by_text(re.compile(r"pinned run \(replicas 1\).*from \$3.00 to \$6.00"))
+        visitor.page.get_by_text(re.compile(r"pinned run \(replicas 1\).*\$3.00 → \$6.00"))
     ).to_be_visible()
     two = shell(visitor.command)["runs"]
     expect_figures(visitor, two)

@@ -40,8 +40,9 @@ def test_the_curves_pass_through_the_summarys_percentiles(runs):
         assert np.interp([0.5, 0.99, 1], curve.y, curve.x) == approx([spread.p50, spread.p99, spread.max])
 
 
-def test_sjf_takes_from_the_longest_answers_and_gives_to_the_shortest(runs):
-    by_answer = charts.gain_chart(runs[:2]).data[0]
+def test_sjf_takes_from_the_longest_answers_and_gives_to_the_shortest():
+    serial = queuecast.compare(requests=300, rate=0.1, max_seqs=1, predictor="oracle", policy=["fcfs", "sjf"])
+    by_answer = charts.gain_chart(serial).data[0]
     assert by_answer.name == "sjf"
     assert by_answer.y[0] < 0 < by_answer.y[-1]
 

@@ -19,6 +19,7 @@ from queuecast.dashboard.recipe import recipe_of
 from queuecast.dashboard.server import OwnPagesOnly
 from queuecast.dashboard.session import Session
 from queuecast.dashboard.uploads import Uploads
+from queuecast.hardware.profile_file import SHIPPED_PATH
 from queuecast.scenario.scenario import Scenario
 from tests.dashboard.harness import ROOT
 
@@ -223,3 +224,11 @@ def test_an_address_is_http(address):
 def test_a_row_that_the_proxy_is_still_writing_is_not_replayed(tmp_path):
     (tmp_path / "log.csv").write_bytes(b"a,b\n1,2\n3,")
     assert watch.read_whole_rows(tmp_path / "log.csv") == b"a,b\n1,2\n"
+
+
+def test_a_profile_cannot_vouch_for_a_model_that_is_a_folder(tmp_path):
+    session, profile = Session(), json.loads(SHIPPED_PATH.read_text())
+    profile["models"][str(tmp_path)] = profile["models"]["meta-llama/Llama-3.1-8B"]
+    session.uploads.save("p.json", json.dumps(profile).encode())
+    with pytest.raises(InputError, match="reads no file"):
+        upload_scenario(session, f"[[fleet]]\nprofile = 'p.json'\n[[fleet]]\nmodel = '{tmp_path}'")

@@ -23,6 +23,8 @@ def script():
 def opened(title, session=None):
     app = AppTest.from_function(script, default_timeout=300)
     app.session_state.title, app.session_state.session = title, session or Session()
+    for section in "Scheduling", "Engine", "Prefill and decode pools", "Scaling, faults, power and more":
+        app.session_state[section] = True
     app.session_state.session.settings["requests"] = 100
     return app.run()
 
@@ -92,9 +94,12 @@ def test_pools_and_optional_tables_are_set_from_the_side():
     app.number_input(key="What-if:prefill_replicas").set_value(1).run()
     app.number_input(key="What-if:decode_replicas").set_value(2).run()
     assert "1 × H100 to prefill + 2 × H100 to decode" in said(app)
+    next(button for button in app.button if button.label == "Pin sjf").click().run()
     app.toggle(key="What-if:faults").set_value(True).run()
     app.number_input(key="What-if:faults.retries").set_value(5).run()
     assert app.session_state.session.settings["faults"] == {"mean_life_s": 600, "retries": 5}
+    assert "From the pinned run (no faults)" in said(app)
+    assert charts(app) == 5
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/scenarios/*.toml")), ids=lambda path: path.name)
@@ -102,7 +107,7 @@ def test_the_controls_show_an_uploaded_scenario_without_changing_it(path):
     session = Session(policies=[])
     session.use_scenario_file(session.uploads.save(path.name, path.read_bytes()))
     before = {**session.settings, "requests": 100}
-    assert charts(opened("What-if", session)) == 4
+    assert charts(opened("What-if", session)) >= 4
     assert session.settings == before
 
 

@@ -82,7 +82,11 @@ def gain_chart(runs: Runs) -> go.Figure:
             means_s = means_of(each.result)
             _add_bars(panels, panel, each, names, means_s, means_s if alone else means_s / base_s - 1)
         heights = (
-            axis("Mean end to end, s") if alone else axis("Change in mean end to end, %", tickformat="+.1~%")
+            axis("Mean end to end, s")
+            if alone
+            else axis(
+                "Change in mean end to end, %", tickformat=".1~%", autorangeoptions={"include": [-0.02, 0.02]}
+            )
         )
         panels.axes(
             panel, name_axis(title, names), {"matches": "y", "showticklabels": False} if panel else heights
@@ -101,7 +105,7 @@ def _add_bars(
         type="bar",
         y=heights.tolist(),
         offsetgroup=plain(each.name),
-        marker={"color": each.colour, "pattern": {"shape": "" if each.dash == "solid" else "/"}},
+        marker=each.bar,
         hovertext=[f"{plain(name)}: {mean_s:,.2f} s" for name, mean_s in zip(names, means_s, strict=True)],
         hovertemplate="%{hovertext}",
     )

@@ -19,12 +19,12 @@ def live_charts(readings: "Sequence[Status]") -> list[go.Figure]:
     time = axis("Time before now, s", range=[min(ago_s[0], -_LEAST_SPAN_S), 0])
 
     def chart(title: str, lines: dict[str, list[float | None]], **scale: object) -> go.Figure:
-        panels = Panels(height=240)
+        panels = Panels(height=215)
         for (name, values), colour in zip(lines.items(), (ACCENT, SECOND), strict=False):
             mode = "lines" if len(values) > 30 else "lines+markers"
             line = {"color": colour, "width": 2}
             panels.add(0, name, x=ago_s, y=values, mode=mode, line=line, marker={"size": 4}, cliponaxis=False)
-        panels.axes(0, time, axis(title, rangemode="nonnegative" if scale else "tozero", **scale))
+        panels.axes(0, time, axis(title, rangemode="tozero", tickformat=",~r", **scale))
         return panels.figure()
 
     def spread(name: str, scale: float = 1.0) -> dict[str, list[float | None]]:
@@ -43,5 +43,5 @@ def live_charts(readings: "Sequence[Status]") -> list[go.Figure]:
         chart("Requests", queue, range=[0, 1.05 * most]),
         chart("Time to first token, ms", spread("ttft_s", 1e3)),
         chart("End to end, s", spread("e2e_s")),
-        chart("Length error, |ln(predicted / true)|", spread("prediction_error")),
+        chart("Length error, |ln ratio|", spread("prediction_error")),
     ]

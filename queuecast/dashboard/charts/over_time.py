@@ -1,5 +1,8 @@
 """What the fleet did as the run went on, and what became of single requests."""
 
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 import numpy as np
 import plotly.graph_objects as go
 
@@ -10,38 +13,65 @@ from queuecast.traces.log import OK
 
 SHOWN_REQUESTS = 30
 _MOST_PANELS = 7
-_GAUGES = {
-    "waiting": ("Queue depth, requests", ",~f"),
-    "kv_usage": ("KV cache in use, %", ".1~%"),
-    "running": ("Batch size per replica, requests", ",.1~f"),
-}
+
+
+class _Gauge(NamedTuple):
+    title: str
+    style: str
+    read: Callable[[Result], Sequence[float] | None]
+    least_top: float = 4
+
+
+def _batch_size(result: Result) -> list[float]:
+    timeline, fixed = result.timeline, sum(pool.replicas for pool in result.fleet)
+    replicas = timeline.replicas_held or [fixed] * len(timeline.running)
+    return [running / max(1, count) for running, count in zip(timeline.running, replicas, strict=True)]
+
+
+_LOAD = (
+    _Gauge("Queue depth, requests", ",~f", lambda result: result.timeline.waiting),
+    _Gauge("KV cache in use, %", ".1~%", lambda result: result.timeline.kv_usage, least_top=1),
+    _Gauge("Batch size, requests", ",.1~f", _batch_size),
+)
+_WHAT_IFS = (
+    _Gauge("Replicas serving", ",~f", lambda result: result.timeline.replicas),
+    _Gauge("Power, W", ",.0f", lambda result: result.timeline.power_w),
+)
 
 
 def load_chart(runs: Runs) -> go.Figure:
-    """Queue depth, KV use and batch size over time."""
-    series, panels = series_of(runs), Panels(3, gap=0.08)
+    """Queue depth, KV use and the mean batch size of a replica, over time."""
+    return _gauges_chart(series_of(runs), _LOAD)
+
+
+def fleet_chart(runs: Runs) -> go.Figure | None:
+    """What only some runs read: how many replicas serve, and their power."""
+    series = series_of(runs)
+    gauges = [gauge for gauge in _WHAT_IFS if any(gauge.read(each.result) for each in series)]
+    return _gauges_chart(series, gauges) if gauges else None
+
+
+def _gauges_chart(series: Sequence[Series], gauges: Sequence[_Gauge]) -> go.Figure:
+    panels = Panels(len(gauges), gap=0.095)
     unit, unit_s = time_unit(max(each.result.timeline.time_s[-1] for each in series))
-    for panel, (gauge, (title, style)) in enumerate(_GAUGES.items()):
-        most = 0.0
+    for panel, gauge in enumerate(gauges):
+        top = gauge.least_top
         for each in series:
-            timeline = each.result.timeline
-            replicas = sum(pool.replicas for pool in each.result.fleet) if gauge == "running" else 1
-            readings = [round(reading / replicas, 4) for reading in getattr(timeline, gauge)]
-            most = max(most, *readings)
-            panels.add(
-                panel,
-                each.name,
-                x=[round(time_s / unit_s, 4) for time_s in timeline.time_s],
-                y=readings,
-                mode="lines",
-                line=each.line | {"width": 1.5},
-                hovertemplate=f"%{{y:{style}}} at %{{x:,.3~r}} {unit}",
-            )
-        top = 1.03 if gauge == "kv_usage" else 1.05 * max(most, 4)
+            if readings := gauge.read(each.result):
+                top = max(top, *readings)
+                panels.add(
+                    panel,
+                    each.name,
+                    x=[round(time_s / unit_s, 4) for time_s in each.result.timeline.time_s],
+                    y=[round(reading, 4) for reading in readings],
+                    mode="lines",
+                    line=each.line | {"width": 1.5},
+                    hovertemplate=f"%{{y:{gauge.style}}} at %{{x:,.3~r}} {unit}",
+                )
         panels.axes(
             panel,
-            axis(f"Time, {unit}", **({"matches": "x"} if panel else {})),
-            axis(title, range=[-top / 100, top], tickformat=style),
+            axis(f"Time, {unit}", matches="x" if panel else None),
+            axis(gauge.title, range=[-top / 100, 1.04 * top], tickformat=gauge.style),
         )
     return panels.figure()
 
@@ -100,18 +130,13 @@ def _add_requests(panels: Panels, panel: int, each: Series, start_s: float) -> N
         "hovertext": told,
         "hovertemplate": "%{hovertext}<extra></extra>",
     }
-    solid = {
-        "color": each.colour,
-        "line": {"width": 0},
-        "pattern": {"shape": "" if each.dash == "solid" else "/"},
-    }
     pale = {"color": faded(each.colour, 0.3), "line": {"width": 0}}
     panels.add(
         panel,
         each.name,
         base=(arrival_s + ttft_s).tolist(),
         x=(e2e_s - ttft_s).tolist(),
-        marker=solid,
+        marker=each.bar,
         **bars,
     )
     panels.add(panel, each.name, base=arrival_s.tolist(), x=ttft_s.tolist(), marker=pale, **bars)

@@ -14,7 +14,8 @@ Runs = Result | Sequence[Result] | Mapping[str, Result]
 PINNED = "pinned "
 """A run whose name begins so is drawn dotted."""
 
-_DASHES = ("solid", "dash", "dashdot", "longdash", "longdashdot")
+_HATCHES = {"solid": "", "dash": "\\", "dashdot": "x", "longdash": "|", "longdashdot": "+", "dot": "/"}
+_DASHES = tuple(_HATCHES)[:-1]
 _FILLED_IN = {*EngineSettings.__struct_fields__, "predictor", "requests", "fleet"} - {"tp"}
 """Settings that follow from others unless they are given."""
 _SELF_EVIDENT = ("trace", "model", "policy", "gpu", "router")
@@ -30,6 +31,11 @@ class Series:
     @property
     def line(self) -> Part:
         return {"color": self.colour, "dash": self.dash, "width": 2}
+
+    @property
+    def bar(self) -> Part:
+        hatching = {"shape": _HATCHES[self.dash], "fillmode": "overlay", "size": 5}
+        return {"color": self.colour, "line": {"width": 0}, "pattern": hatching}
 
 
 def series_of(runs: Runs) -> list[Series]:
@@ -56,8 +62,10 @@ def series_of(runs: Runs) -> list[Series]:
 
 def differences(results: Sequence[Result]) -> list[str]:
     """The settings in which runs differ, without those that only follow from the others."""
-    first = results[0].settings
-    differing = [name for name in first if any(each.settings[name] != first[name] for each in results)]
+    first, names = results[0].settings, dict.fromkeys(name for each in results for name in each.settings)
+    differing = [
+        name for name in names if any(each.settings.get(name) != first.get(name) for each in results)
+    ]
     chosen = [name for name in differing if name not in _FILLED_IN]
     if set(chosen) <= {"policy"}:
         return [name for name in differing if name != "predictor" or not chosen]
@@ -67,15 +75,17 @@ def differences(results: Sequence[Result]) -> list[str]:
 def setting_in_words(name: str, value: object) -> str:
     if name in _SELF_EVIDENT and isinstance(value, str):
         return Path(value).name
+    if value in (None, {}, []):
+        return f"no {name}"
     if isinstance(value, dict | list):
-        return f"other {name}"
+        return f"its own {name}"
     return f"{name} {value:g}" if isinstance(value, float) else f"{name} {str(value).lower()}"
 
 
 def names_of(results: Sequence[Result], swept: Sequence[str] = ()) -> list[str]:
     """Each run by the settings that were swept or, if none are given, that differ. No two are the same."""
     swept = [name for name in swept if name in results[0].settings] or differences(results) or ["policy"]
-    names = [", ".join(setting_in_words(name, each.settings[name]) for name in swept) for each in results]
+    names = [", ".join(setting_in_words(name, each.settings.get(name)) for name in swept) for each in results]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} #{place}" for place, name in enumerate(names, 1)]
 

@@ -38,7 +38,7 @@ def arrival_chart(workload: Workload) -> go.Figure:
 
 def length_chart(workload: Workload) -> go.Figure:
     """The distributions of the lengths of prompts and of answers."""
-    panels, info = Panels(2, height=240), workload.info
+    panels, info = Panels(2, height=240, gap=0.09), workload.info
     for panel, (word, tokens, lengths, colour) in enumerate(
         (
             ("Prompt", workload.input_tokens, info.input_lengths, ACCENT),
@@ -76,7 +76,7 @@ def prefix_chart(workload: Workload) -> go.Figure:
     panels.axes(
         0,
         axis(f"Time, {unit}" if timed else "Requests so far"),
-        axis("Reusable prompt tokens, %", range=[0, 1.02], tickformat=".0%", dtick=0.25),
+        axis("Reusable tokens, %", range=[0, 1.02], tickformat=".0%", dtick=0.25),
     )
     panels.layout["margin"]["t"] = 10
     return panels.figure()

@@ -1,10 +1,11 @@
 """Runs side by side."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from operator import attrgetter
+from functools import reduce
 from typing import Any, NamedTuple
 
 from queuecast.dashboard import charts
+from queuecast.dashboard.charts.over_time import fleet_chart
 from queuecast.dashboard.charts.series import PINNED, Series, series_of
 from queuecast.dashboard.content import markup
 from queuecast.dashboard.content.markup import Block, Cell, Html
@@ -25,6 +26,9 @@ class _Column(NamedTuple):
     write: Callable[[Any], str] = figure
     best: Callable[..., float] = min
 
+    def value(self, result: Result) -> Any:
+        return reduce(lambda value, name: getattr(value, name, None), self.path.split("."), result.summary)
+
 
 _ATTAINMENT = _Column("Within SLO\nof requests", "slo_attainment", percent, max)
 _REJECTED = _Column("Rejected\nrequests", "rejected")
@@ -38,6 +42,15 @@ _COLUMNS = (
     _Column("Output\ntokens/s", "output_tokens_per_s", best=max),
     _Column("Cost\n$ an hour", "cost_per_hour", lambda cost: "-" if cost is None else f"{cost:,.2f}"),
 )
+_WHAT_IFS = (
+    _Column("Replicas\nmean held", "rental.mean_replicas"),
+    _Column("Failed\nrequests", "faults.failed"),
+    _Column("From CPU\ntokens", "kv_tiers.cpu_tokens", best=max),
+    _Column("Power\npeak, W", "power.peak_w"),
+    _Column("Energy\nJ a token", "power.joules_per_token"),
+    _Column("Speculation\ntokens a step", "speculation.tokens_per_step", best=max),
+)
+"""Each is shown if a run has it."""
 
 
 def lead(runs: Mapping[str, Result]) -> Iterator[Block]:
@@ -65,6 +78,8 @@ def details(runs: Mapping[str, Result]) -> Iterator[Block]:
     yield charts.gain_chart(runs)
     yield markup.heading("Over time", "Readings at even intervals; a brief peak can fall between two.")
     yield charts.load_chart(runs)
+    if (chart := fleet_chart(runs)) is not None:
+        yield chart
 
 
 def drawn(runs: Mapping[str, Result]) -> Iterator[Block]:
@@ -83,6 +98,7 @@ def _table(series: Sequence[Series]) -> Html:
         *[_ATTAINMENT] * any(map(has_slo, results)),
         *[_REJECTED] * any(result.summary.rejected for result in results),
         *_COLUMNS,
+        *(column for column in _WHAT_IFS if any(column.value(result) is not None for result in results)),
     ]
     names = [Cell(each.name, colour=each.colour, dash=each.dash) for each in series]
     cells = [_cells(column, results) for column in columns]
@@ -90,16 +106,15 @@ def _table(series: Sequence[Series]) -> Html:
 
 
 def _cells(column: _Column, results: Sequence[Result]) -> list[Cell]:
-    """The best is in bold, unless all are within 1%. With several seeds each has its 95% interval."""
-    values = [attrgetter(column.path)(result.summary) for result in results]
-    texts = list(map(column.write, values))
-    known = [value for value in values if value is not None]
-    best = column.write(column.best(known)) if known and max(known) > 1.01 * min(known) else None
+    """Those within 1% of the best are in bold, unless all are. With several seeds each has its 95% interval."""
+    values = [column.value(result) for result in results]
+    best = column.best((value for value in values if value is not None), default=0)
+    near = [value is not None and abs(value - best) <= 0.01 * best for value in values]
     cells = []
-    for result, value, text in zip(results, values, texts, strict=True):
+    for result, value, is_near in zip(results, values, near, strict=True):
         low, high = result.intervals.get(column.path, (0.0, 0.0))
         margin = f" ± {column.write(max(high - value, value - low))}" if high > low else ""
-        cells.append(Cell(text + margin, strong=text == best))
+        cells.append(Cell(column.write(value) + margin, strong=is_near and not all(near)))
     return cells
 
 

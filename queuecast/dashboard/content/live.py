@@ -20,7 +20,11 @@ def lead(status: "Status") -> Iterator[Block]:
     yield markup.answer(
         f"{now}{latest}.", f"{status.url} · {policy} · limit in flight {status.max_in_flight}"
     )
-    yield markup.trust("measured", "By the proxy. Latencies and errors are of its last 1,000 answers.")
+    yield markup.trust(
+        "measured",
+        "By the proxy. Latencies and errors are of its last 1,000 answers. "
+        "A length error of 0.7 is a factor of two.",
+    )
     if status.falling_back:
         yield markup.problem(
             "The policy or the predictor has failed, and the proxy serves in order of arrival."

@@ -25,7 +25,8 @@ def verdict(series: Sequence[Series]) -> str:
     results = [each.result for each in series]
     if not any(result.summary.completed for result in results):
         return "No request is served: the notes say why."
-    if len({result.summary.cost_per_hour for result in results}) > 1:
+    policies = set(differences(results)) <= {"policy"}
+    if not policies and len({result.summary.cost_per_hour for result in results}) > 1:
         return _of_fleets(series)
     base = next((each for each in series if each.name == "fcfs"), series[0])
     best = max(series, key=lambda each: _attainment(each.result))
@@ -34,7 +35,6 @@ def verdict(series: Sequence[Series]) -> str:
         best = min(series, key=lambda each: _mean_s(each.result))
     differ = by_slo or _mean_s(best.result) < (1 - _LIKE_TIME) * max(map(_mean_s, results))
     other = base if base is not best else min(series, key=lambda each: _rank(each.result))
-    policies = set(differences(results)) <= {"policy"}
 
     if best.result.queue_grows:
         least_bad = f"; at best, with {best.name}, " if differ else ", and "
@@ -60,18 +60,18 @@ def against_pinned(pinned: Series, now: Sequence[Series]) -> str:
     old = pinned.result
     alike = (each for each in now if each.result.settings["policy"] == old.settings["policy"])
     new = next(alike, now[0])
-    had = ", ".join(setting_in_words(name, old.settings[name]) for name in differences([old, new.result]))
+    had = ", ".join(setting_in_words(name, old.settings.get(name)) for name in differences([old, new.result]))
     if not had:
         return "Pinned. Change a setting to compare against it."
     before, after = old.summary, new.result.summary
-    changes = [f"mean end to end from {figure(before.e2e_s.mean)} to {figure(after.e2e_s.mean)} s"]
+    changes = [f"mean end to end {figure(before.e2e_s.mean)} → {figure(after.e2e_s.mean)} s"]
     if has_slo(old) and has_slo(new.result):
         changes.insert(
-            0, f"attainment from {percent(before.slo_attainment)} to {percent(after.slo_attainment)}"
+            0, f"within the SLO {percent(before.slo_attainment)} → {percent(after.slo_attainment)}"
         )
     if before.cost_per_hour != after.cost_per_hour:
-        changes.append(f"cost from {dollars(before.cost_per_hour)} to {dollars(after.cost_per_hour)} an hour")
-    return f"Against the pinned run ({had}), {new.name} now moves {', '.join(changes)}."
+        changes.append(f"{dollars(before.cost_per_hour)} → {dollars(after.cost_per_hour)} an hour")
+    return f"From the pinned run ({had}) to {new.name} now: {'; '.join(changes)}."
 
 
 def in_common(results: Sequence[Result]) -> str:
@@ -97,7 +97,7 @@ def _phrases(result: Result) -> list[str]:
         + (f"requests from {Path(settings['trace']).name}" if settings["trace"] else "synthetic requests"),
         f"{settings['clients']:,} clients" if settings["clients"] else pace,
         " and ".join(dict.fromkeys(pool.model.rpartition("/")[2] for pool in result.fleet)),
-        " + ".join(pools),
+        "up to " * (result.summary.autoscaling is not None) + " + ".join(pools),
         f"policies in the proxy, limit {limit}" if limit else "policies in vLLM's own queue",
     ]
 

@@ -14,6 +14,8 @@ from queuecast.dashboard.views.page import Page
 from queuecast.scenario.scenario import Scenario
 
 _PLAIN = (inspect.IntType, inspect.FloatType, inspect.BoolType, inspect.LiteralType)
+_UNITS = {"_gb_per_s": "GB/s", "_gb": "GB", "_ms": "ms", "_s": "s", "_w": "W"}
+_INITIALS = ("cpu", "gpu", "kv", "ssd")
 _LARGEST = 2**53 - 1
 """That a browser holds exactly."""
 
@@ -45,7 +47,8 @@ def control(page: Page, name: str, label: str = "", *, choices: Sequence[Any] = 
     elif isinstance(old, int | float | None) and abs(old or 0) <= _LARGEST:
         kind = float if any(isinstance(each, inspect.FloatType) for each in kinds) else int
         options = {"placeholder": "Default", "value": None if default is None else "min", **options}
-        options |= {"step": kind(options.get("step", 1)), "format": "%g" if kind is float else "%d"}
+        step = 0.05 if kind is float and 0 < (default or 0) < 1 else 1
+        options |= {"step": kind(options.get("step", step)), "format": "%g" if kind is float else "%d"}
         new = page.widget(name, None if old is None else kind(old), st.number_input, label, **options)
     else:
         new = old  # From an uploaded scenario, and more than a field for numbers can hold.
@@ -82,7 +85,11 @@ def label_text(text: str) -> str:
 
 def _label(name: str) -> str:
     """With its unit, as in "Cold start, s"."""
-    return re.sub(r"(?<!per) (s|ms)$", r", \1", name.replace("_", " ")).capitalize()
+    suffix = next((suffix for suffix in _UNITS if name.endswith(suffix)), "")
+    words = " ".join(
+        word.upper() if word in _INITIALS else word for word in name.removesuffix(suffix).split("_")
+    )
+    return words[0].upper() + words[1:] + (f", {_UNITS[suffix]}" if suffix else "")
 
 
 @cache

@@ -14,7 +14,7 @@ from queuecast.hardware.prices import PRICES
 
 _FIRST_GPUS = ["H100", "A100-80GB", "L40S"]
 _FOR_THE_PLAN = ("gpu", "tp", "replicas", "price", "kv_tokens", "kv_blocks", "kv_cache_bytes")
-_NOT_PLANNED = ("autoscaling", "faults")
+_NOT_PLANNED = ("autoscaling", "faults", "power")
 _LAST = "last plan"
 _HOW = (
     "queuecast sizes a fleet of each GPU at the side, and mixes of them, and replays your traffic on each before it "

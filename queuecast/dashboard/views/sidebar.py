@@ -1,4 +1,4 @@
-"""The controls that several pages share. A new setting is one line in `more`; a new table is one too."""
+"""The controls that several pages share. A new field of a scenario is one line here, and so is a new table."""
 
 from typing import Any
 
@@ -50,7 +50,13 @@ def load(page: Page) -> None:
 
 
 def model(page: Page) -> None:
-    control(page, "model", "Model", choices=list(MODELS), help="For any other, upload its config.json below.")
+    control(
+        page,
+        "model",
+        "Model",
+        choices=list(MODELS),
+        help="For any other, upload its config.json under Engine.",
+    )
 
 
 def fleet(page: Page) -> None:
@@ -103,35 +109,51 @@ def attainment(page: Page) -> float:
 
 
 def more(page: Page, *, with_fleet: bool = True) -> None:
-    with st.expander("Scheduling"):
-        control(page, "router", choices=list(ROUTERS))
-        control(page, "max_in_flight", "Limit in flight", choices=_LIMITS, clearable=True)
-        control(page, "predictor", "Predictor of lengths", choices=_PREDICTORS, clearable=True)
-        control(page, "aging_tokens_per_s", "Aging, tokens a second", step=10)
-        control(page, "max_wait_s", "Longest wait, s", step=10)
-        control(page, "shed", "Shed what is too late")
-        control(page, "seeds")
-    with st.expander("Engine"):
-        control(page, "weight_dtype", "Weights")
-        control(page, "kv_dtype", "KV cache")
-        control(page, "max_seqs", "Most requests in a batch", step=8)
-        control(page, "prefix_cache")
-        control(page, "vllm_args", "Your vllm serve line")
-        own_hardware(page)
+    """A section is drawn only while it is open, since every widget adds to the time of a redraw."""
+    sections = {"Scheduling": _scheduling, "Engine": _engine}
     if with_fleet:
-        with st.expander("Prefill and decode pools"):
-            for role in ("prefill", "decode"):
-                control(page, f"{role}_replicas", placeholder="None")
-                control(
-                    page, f"{role}_gpu", f"{role.capitalize()} GPU", choices=gpu_names(page), clearable=True
-                )
-            control(page, "link_gb_per_s", "Link, GB a second", step=5)
-        with st.expander("Autoscaling and faults"):
-            table_controls(page, "autoscaling", "Scale with the load", max_replicas=4)
-            table_controls(page, "faults", "Lose replicas", mean_life_s=600)
+        sections |= {"Prefill and decode pools": _pools, "Scaling, faults, power and more": _what_ifs}
+    for title, draw in sections.items():
+        with (section := st.expander(title, key=title, on_change="rerun")):
+            if section.open:
+                draw(page)
 
 
-def own_hardware(page: Page) -> None:
+def _scheduling(page: Page) -> None:
+    control(page, "router", choices=list(ROUTERS))
+    control(page, "max_in_flight", "Limit in flight", choices=_LIMITS, clearable=True)
+    control(page, "predictor", "Predictor of lengths", choices=_PREDICTORS, clearable=True)
+    control(page, "aging_tokens_per_s", "Aging, tokens a second", step=10)
+    control(page, "max_wait_s", "Longest wait, s", step=10)
+    control(page, "shed", "Shed what is too late")
+    control(page, "seeds")
+
+
+def _engine(page: Page) -> None:
+    control(page, "weight_dtype", "Weights")
+    control(page, "kv_dtype", "KV cache")
+    control(page, "max_seqs", "Most requests in a batch", step=8)
+    control(page, "prefix_cache")
+    control(page, "vllm_args", "Your vllm serve line")
+    _own_hardware(page)
+
+
+def _pools(page: Page) -> None:
+    for role in ("prefill", "decode"):
+        control(page, f"{role}_replicas", placeholder="None")
+        control(page, f"{role}_gpu", f"{role.capitalize()} GPU", choices=gpu_names(page), clearable=True)
+    control(page, "link_gb_per_s", step=5)
+
+
+def _what_ifs(page: Page) -> None:
+    table_controls(page, "autoscaling", "Scale with the load", max_replicas=4)
+    table_controls(page, "faults", "Lose replicas", mean_life_s=600)
+    table_controls(page, "kv_tiers", "Keep evicted KV in tiers")
+    table_controls(page, "power", "Reckon power")
+    table_controls(page, "speculation", "Decode speculatively")
+
+
+def _own_hardware(page: Page) -> None:
     session = page.session
     with page.problems():
         if path := new_upload(page, "A model's config.json", "json"):

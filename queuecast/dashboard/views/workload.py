@@ -12,6 +12,7 @@ from queuecast.dashboard.session import ARRIVALS, SOURCE
 from queuecast.dashboard.views import sidebar
 from queuecast.dashboard.views.controls import control
 from queuecast.dashboard.views.page import Page
+from queuecast.files.documents import TOML_LIMIT_BYTES
 from queuecast.files.errors import InputError, shown
 from queuecast.sim import api
 from queuecast.traces.summary import Workload
@@ -36,7 +37,7 @@ def show(page: Page) -> None:
         )
         with uploaders:
             trace = sidebar.new_upload(page, "Your trace", again=mapping, help=_TRACE_HELP)
-        scenario = sidebar.new_upload(page, "Your scenario", "toml")
+        scenario = sidebar.new_upload(page, "Your scenario", "toml", max_upload_size=TOML_LIMIT_BYTES >> 20)
     with mistakes, page.problems():
         _take(page, trace, mapping, scenario)
     with chooser:
