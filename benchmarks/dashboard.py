@@ -29,7 +29,7 @@ _WATCH = """() => {
         if (changes.some((change) => change.target.closest?.(".js-plotly-plot"))) window.drawn = performance.now();
     }).observe(document.body, {subtree: true, childList: true, attributeFilter: ["d"]});
 }"""
-_SETTLED = "() => window.drawn > window.pressed && performance.now() - window.drawn > 2000"
+_SETTLED = "() => window.drawn > window.pressed && performance.now() - window.drawn > 1500"
 
 
 def with_trace(visitor: Visitor, trace: Path, policies: list[str]) -> None:
@@ -40,7 +40,7 @@ def with_trace(visitor: Visitor, trace: Path, policies: list[str]) -> None:
     visitor.upload("Your trace", trace)
     visitor.page.locator(".qc-about", has_text=trace.name).wait_for()
     visitor.go("What-if")
-    visitor.charts.nth(3).wait_for()
+    visitor.charts.first.wait_for()
 
 
 def redraw(visitor: Visitor, policies: list[str]) -> None:
@@ -59,7 +59,8 @@ def redraw(visitor: Visitor, policies: list[str]) -> None:
     redraw_s, own_s = map(median, zip(*rounds, strict=True))
     print(
         f"{AZURE.name}, {', '.join(policies)}: redraws in {redraw_s:.2f} s, and simulates in {own_s:.2f} s; "
-        f"{share:.0%} of 1.5 times that plus a second: {verdict(share <= 1)}"
+        f"{share:.0%} of 1.5 times that plus a second: {verdict(share <= 1)}",
+        flush=True,
     )
 
 
@@ -80,6 +81,8 @@ def sent(visitor: Visitor, folder: Path) -> None:
     visitor.page.on("requestfinished", files.append)
     with_trace(visitor.open(), trace, ["fcfs", "sjf"])
     assert f"{MILLION:,} requests" in visitor.page.locator(".qc-about").inner_text()
+    for title in "Who gains and who pays", "Over time", "Single requests":
+        visitor.tab(title)
     pages_mb, code_mb = sum(messages) / 1e6, sum(each.sizes()["responseBodySize"] for each in files) / 1e6
     print(
         f"A million requests, a whole visit to Workload and What-if: {pages_mb:.2f} MB of pages and {code_mb:.2f} MB "
@@ -93,7 +96,8 @@ def main() -> None:
         os.environ["XDG_CACHE_HOME"] = str(Path(name) / "own cache")
         if "redraw" in parts:
             for policies in ["sjf"], ["fcfs", "sjf", "aging"]:
-                redraw(Visitor(browser, url), policies)
+                redraw(visitor := Visitor(browser, url), policies)
+                visitor.context.close()
         if "bytes" in parts:
             sent(Visitor(browser, url), Path(name))
 

@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from queuecast.plan.result import Plan
     from queuecast.policies.job import Job
     from queuecast.sched.bench.api import bench
-    from queuecast.sim.api import compare, simulate
+    from queuecast.sim.api import compare, simulate, workload
     from queuecast.sim.result import Result
     from queuecast.traces.api import trace_from_metrics, trace_info
+    from queuecast.traces.summary import Workload
 
 __all__ = [
     "Capacity",
@@ -24,6 +25,7 @@ __all__ = [
     "Job",
     "Plan",
     "Result",
+    "Workload",
     "bench",
     "calibrate",
     "capacity",
@@ -33,6 +35,7 @@ __all__ = [
     "trace_from_metrics",
     "trace_info",
     "validate",
+    "workload",
 ]
 
 _HOMES = {
@@ -41,6 +44,7 @@ _HOMES = {
     "Job": "policies.job",
     "Plan": "plan.result",
     "Result": "sim.result",
+    "Workload": "traces.summary",
     "bench": "sched.bench.api",
     "calibrate": "calibrate.api",
     "capacity": "plan.api",
@@ -50,6 +54,7 @@ _HOMES = {
     "trace_from_metrics": "traces.api",
     "trace_info": "traces.api",
     "validate": "calibrate.api",
+    "workload": "sim.api",
 }
 
 if not TYPE_CHECKING:

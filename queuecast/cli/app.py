@@ -13,6 +13,7 @@ _COMMANDS = {
     "calibrate": ("calibrate:calibrate", "Fit a profile to measured runs, and report its error."),
     "validate": ("validate:validate", "Replay measured runs, and print predicted beside measured."),
     "proxy": ("proxy:proxy", "Run a scenario's policy live, in front of real servers."),
+    "dashboard": ("dashboard:dashboard", "Explore all of this in your browser."),
     "predictor": ("predictor:app", "Train the predictor of answer lengths, or try it on prompts."),
     "trace": ("trace:app", "Describe a trace, or make one from vLLM's metrics."),
 }

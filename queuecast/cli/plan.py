@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from queuecast.cli.capacity import ATTAINMENT
-from queuecast.cli.flags import RUNNER_FLAGS, Flag, Line, read_line
+from queuecast.cli.destinations import check_html_path
+from queuecast.cli.flags import REPORT, RUNNER_FLAGS, Flag, Line, read_line, retyped
 from queuecast.cli.output import print_json, progress_bar
 from queuecast.files.atomic import check_writable
 from queuecast.files.errors import InputError, shown
@@ -27,6 +28,7 @@ FLAGS = {
     "pools": Flag(frozenset([bool]), "Also try separate pools.", "Prefill and decode pools"),
     "attainment": ATTAINMENT,
     "out": Flag(_TEXT, "Save the plan as a scenario, for simulate and proxy.", "Results", "FILE"),
+    "report": REPORT,
     **RUNNER_FLAGS,
 }
 
@@ -38,6 +40,7 @@ def run(words: list[str]) -> None:
     options: dict[str, Any] = line.options | line.settings
     if (out := options.pop("out", None)) is not None:
         _check_out(out, line)
+    check_html_path("--report", report := options.pop("report", None))
     if "tps" in options:
         options["tps"] = [_number(part) for part in options["tps"].split(",")]
     if "available" in options:
@@ -48,6 +51,13 @@ def run(words: list[str]) -> None:
         found = plan(line.scenario, progress=progress, **options)
     if out is not None:
         found.write_scenario(out)
+    if report is not None:
+        from queuecast.dashboard.content.fleets import plan_details, plan_lead
+        from queuecast.dashboard.report import write_report
+
+        write_report(
+            report, "queuecast plan", [*plan_lead(found), *plan_details(found)], retyped("plan", words)
+        )
     if line.json:
         print_json(found.to_dict())
     else:

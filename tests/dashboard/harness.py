@@ -27,8 +27,6 @@ _IDLE = "[data-testid=stApp][data-test-script-state=notRunning]"
 def running(command, *arguments, folder):
     """Yields the first line that a command of queuecast prints."""
     line = [sys.executable, "-m", "queuecast", command, "--port", "0", *map(str, arguments)]
-    if command == "dashboard":
-        line[1:4] = "-c", "import cyclopts, queuecast.cli.dashboard as d; cyclopts.run(d.dashboard)"
     settings = {"XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
     with subprocess.Popen(
         line, stdout=subprocess.PIPE, text=True, cwd=folder, env=os.environ | settings
@@ -105,6 +103,10 @@ class Visitor:
     def press(self, name):
         with self.rerun():
             self.page.get_by_role("button", name=name).click()
+
+    def tab(self, title):
+        with self.rerun():
+            self.page.get_by_role("tab", name=title).click()
 
     def field(self, label):
         return (

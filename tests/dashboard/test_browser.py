@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import socket
 from urllib.request import Request, urlopen
 
 import pytest
@@ -79,7 +78,7 @@ def expect_figures(visitor, runs):
 
 
 def expect_names_as_text(visitor):
-    ticks = visitor.charts.nth(1).locator(".x3tick")
+    ticks = visitor.charts.locator(".x3tick").filter(has_text=re.compile("[<*]"))
     expect(ticks).to_have_count(3)
     assert sorted(tick[:13] for tick in ticks.all_text_contents()) == sorted(name[:13] for name in ODD_NAMES)
 
@@ -87,8 +86,10 @@ def expect_names_as_text(visitor):
 def test_the_first_screen_has_an_answer_and_charts_that_the_command_reproduces(visit, url, shell, tmp_path):
     visitor = visit(url)
     expect(visitor.answer).to_contain_text("Use sjf")
-    expect(visitor.charts).to_have_count(4)
     expect(visitor.charts.first).to_be_in_viewport(ratio=1)
+    for title, axis in ("Over time", "KV cache in use, %"), ("Single requests", "in order of arrival"):
+        visitor.tab(title)
+        expect(visitor.charts.filter(has_text=axis)).to_be_visible()
     expect(visitor.page.get_by_text("Deploy")).to_have_count(0)
     visitor.download("Download scenario.toml", tmp_path)
     expect_figures(visitor, shell(visitor.command)["runs"])
@@ -101,6 +102,7 @@ def test_from_an_uploaded_trace_to_a_scenario_that_simulate_takes(visit, url, tr
 
     visitor.go("What-if")
     expect(visitor.page.locator(".qc-about")).to_contain_text("my traffic.csv")
+    visitor.tab("Who gains and who pays")
     expect_names_as_text(visitor)
     one = shell(visitor.command)["runs"]
     expect_figures(visitor, one)
@@ -109,6 +111,7 @@ def test_from_an_uploaded_trace_to_a_scenario_that_simulate_takes(visit, url, tr
     expect(
         visitor.page.get_by_text(re.compile(r"pinned run \(replicas 1\).*\$3.00 → \$6.00"))
     ).to_be_visible()
+    expect(visitor.page.get_by_text("Against pinned sjf")).to_be_visible()
     two = shell(visitor.command)["runs"]
     expect_figures(visitor, two)
     assert two[0]["e2e_s"]["mean"] < one[0]["e2e_s"]["mean"]
@@ -221,10 +224,3 @@ def test_a_report_opens_offline_and_keeps_names_as_text(visit, trace, shell, tmp
     expect(visitor.charts).to_have_count(4)
     expect_figures(visitor, runs)
     expect_names_as_text(visitor)
-
-
-def test_a_taken_port_is_named(capsys):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        assert main(["dashboard", "--port", str(port)]) == 2
-    assert f"Cannot listen on port {port}" in capsys.readouterr().err

@@ -6,11 +6,11 @@ import pytest
 from pytest import approx
 
 import queuecast
+from queuecast import workload
 from queuecast.cli import main
 from queuecast.dashboard import charts
 from queuecast.dashboard.charts.series import series_of
 from queuecast.dashboard.content.verdict import verdict
-from queuecast.sim.api import workload
 from tests.dashboard.harness import ROOT
 
 OF_RUNS = [charts.latency_chart, charts.gain_chart, charts.load_chart, charts.request_chart]
@@ -122,6 +122,18 @@ def test_where_a_queue_forms_the_sentence_names_the_winner_and_the_baseline(runs
     "line",
     [
         ["compare", "--requests", "30", "--vllm-args", "--api-key secret1,--api-key secret2 -tp 3"],
+        [
+            "plan",
+            "--requests",
+            "100",
+            "--gpus",
+            "H100",
+            "--tps",
+            "1",
+            "--slo-ttft-ms",
+            "900",
+            "--vllm-args=--api-key secret",
+        ],
         ["validate", str(ROOT / "examples/runs/chat")],
     ],
     ids=lambda line: line[0],

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import threading
 import tomllib
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import pytest
 
 import queuecast
 from queuecast import InputError
+from queuecast.cli import main
 from queuecast.dashboard import guard, watch
 from queuecast.dashboard.examples import EXAMPLES, SAMPLE_RUNS
 from queuecast.dashboard.recipe import recipe_of
@@ -232,3 +234,10 @@ def test_a_profile_cannot_vouch_for_a_model_that_is_a_folder(tmp_path):
     session.uploads.save("p.json", json.dumps(profile).encode())
     with pytest.raises(InputError, match="reads no file"):
         upload_scenario(session, f"[[fleet]]\nprofile = 'p.json'\n[[fleet]]\nmodel = '{tmp_path}'")
+
+
+def test_a_taken_port_is_named(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert main(["dashboard", "--port", str(port)]) == 2
+    assert f"Cannot listen on port {port}" in capsys.readouterr().err

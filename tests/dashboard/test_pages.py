@@ -70,7 +70,7 @@ def test_only_the_runs_that_a_change_affects_are_run(monkeypatch):
     app.button_group(key="What-if:policies").set_value(["fcfs", "fair"]).run()
     app.selectbox(key="What-if:gpu").select("H200").run()
     app.selectbox(key="What-if:gpu").select("H100").run()
-    assert charts(app) == 4
+    assert charts(app) == 1
     assert ran == [["fcfs", "sjf", "aging"], ["fair"], ["fcfs", "fair"]]
 
 
@@ -99,7 +99,8 @@ def test_pools_and_optional_tables_are_set_from_the_side():
     app.number_input(key="What-if:faults.retries").set_value(5).run()
     assert app.session_state.session.settings["faults"] == {"mean_life_s": 600, "retries": 5}
     assert "From the pinned run (no faults)" in said(app)
-    assert charts(app) == 5
+    app.session_state.topic = "Over time"
+    assert charts(app.run()) == 2
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/scenarios/*.toml")), ids=lambda path: path.name)
@@ -107,7 +108,7 @@ def test_the_controls_show_an_uploaded_scenario_without_changing_it(path):
     session = Session(policies=[])
     session.use_scenario_file(session.uploads.save(path.name, path.read_bytes()))
     before = {**session.settings, "requests": 100}
-    assert charts(opened("What-if", session)) >= 4
+    assert charts(opened("What-if", session)) == 1
     assert session.settings == before
 
 

@@ -27,7 +27,7 @@ def capacity_chart(
     capacity: "Capacity", *, slo_ttft_ms: float | None = None, slo_tpot_ms: float | None = None
 ) -> go.Figure:
     """Latency and attainment against load, with the knee, the highest rate within the SLO and the stable rate."""
-    panels, curve = Panels(3, height=380, gap=0.085), capacity.curve
+    panels, curve = Panels(3, height=380, gap=0.1), capacity.curve
     rates = [point.rate_rps for point in curve]
     load = axis(_RATE, range=[0, 1.04 * max(*rates, capacity.stable_rate_rps)])
     for panel, ((name, title), slo_ms) in enumerate(
@@ -106,7 +106,9 @@ def plan_chart(plan: "Plan") -> go.Figure:
     panels.axes(
         0,
         axis("Cost, dollars an hour", rangemode="tozero", tickformat="$,.2f"),
-        axis("Within the SLO, %", range=[-0.03, 1.08], tickformat=".0%", dtick=0.25),
+        axis(
+            "Within the SLO, %", tickformat=".1~%", autorangeoptions={"include": [plan.attainment - 0.05, 1]}
+        ),
     )
     panels.level(0, plan.attainment, f"goal {100 * plan.attainment:g}%")
     return panels.figure()

@@ -89,7 +89,7 @@ def request_chart(runs: Runs, *, start_s: float | None = None) -> go.Figure:
     """
     series = series_of(runs)[:_MOST_PANELS]
     start_s = busiest_s(series[0].result) if start_s is None else start_s
-    panels = Panels(len(series), height=380, gap=0.025)
+    panels = Panels(len(series), height=330, gap=0.025)
     for panel, each in enumerate(series):
         _add_requests(panels, panel, each, start_s)
         panels.axes(

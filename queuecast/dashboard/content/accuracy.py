@@ -20,10 +20,12 @@ _HEADERS = ("TTFT, ms", "Per token, ms", "End to end, s", "Duration, s")
 
 
 def validation_lead(validation: "Validation", profile: str, about: str = "") -> Iterator[Block]:
+    seen = any(point.basis == "calibrated" for point in validation.points)
     yield markup.answer(_errors(validation, profile), about)
     yield markup.trust(
         "replayed",
-        "Each run is simulated as it was set up. TTFT is the median where that was measured, and otherwise the mean.",
+        "Each run is simulated as it was set up. TTFT is the median where that was measured, and otherwise the mean."
+        + " Any run that the profile was fitted to flatters it." * seen,
         _notes(validation),
     )
 

@@ -1,7 +1,6 @@
 """Runs side by side."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 from queuecast.dashboard import charts
@@ -14,10 +13,21 @@ from queuecast.files.figures import figure, percent
 from queuecast.sim.result import Result
 
 MOST_DRAWN = 12
-REQUESTS_HEADING = markup.heading(
-    "Single requests", "A bar is pale until the first token, and solid while the answer streams."
-)
+REQUESTS = "Single requests"
+_ASSUMED = {
+    "noisy": "How well lengths can be predicted is assumed.",
+    "oracle": "Lengths are taken as known, which is only a bound.",
+}
 _BASES = ("datasheet", "transferred", "calibrated")
+
+
+class Topic(NamedTuple):
+    title: str
+    explanation: str
+    charts: Sequence[Callable[[Mapping[str, Result]], Block | None]]
+
+    def figures(self, runs: Mapping[str, Result]) -> list[Block]:
+        return [figure for draw in self.charts if (figure := draw(runs)) is not None]
 
 
 class _Column(NamedTuple):
@@ -27,7 +37,10 @@ class _Column(NamedTuple):
     best: Callable[..., float] = min
 
     def value(self, result: Result) -> Any:
-        return reduce(lambda value, name: getattr(value, name, None), self.path.split("."), result.summary)
+        value: Any = result.summary
+        for name in self.path.split("."):
+            value = getattr(value, name, None)
+        return value
 
 
 _ATTAINMENT = _Column("Within SLO\nof requests", "slo_attainment", percent, max)
@@ -60,36 +73,45 @@ def lead(runs: Mapping[str, Result]) -> Iterator[Block]:
     results = [each.result for each in now]
     weakest = min(results, key=lambda result: _BASES.index(result.basis))
     yield markup.answer(verdict(now), in_common(results))
-    yield markup.trust(weakest.basis, weakest.trust, _notes(now))
+    predictors = {result.settings["predictor"] for result in results if result.queue_formed}
+    assumed = [words for name, words in _ASSUMED.items() if name in predictors]
+    yield markup.trust(weakest.basis, " ".join([weakest.trust, *assumed]), _notes(now))
     yield _table(series)
     for each in series:
         if each.name.startswith(PINNED):
             yield markup.text(against_pinned(each, now))
 
 
-def details(runs: Mapping[str, Result]) -> Iterator[Block]:
-    first = next(iter(runs))
-    yield markup.heading("Latency", "Higher and further left is better.")
-    yield charts.latency_chart(runs)
-    if len(runs) > 1:
-        yield markup.heading("Who gains and who pays", f"Against {first}. Below the line is faster.")
-    else:
-        yield markup.heading("Who waits")
-    yield charts.gain_chart(runs)
-    yield markup.heading("Over time", "Readings at even intervals; a brief peak can fall between two.")
-    yield charts.load_chart(runs)
-    if (chart := fleet_chart(runs)) is not None:
-        yield chart
+def topics(runs: Mapping[str, Result]) -> list[Topic]:
+    against = f"Against {next(iter(runs))}. Below the line is faster."
+    return [
+        Topic("Latency", "Higher and further left is better.", [charts.latency_chart]),
+        Topic(
+            "Who gains and who pays",
+            against if len(runs) > 1 else "With one run: who waits.",
+            [charts.gain_chart],
+        ),
+        Topic(
+            "Over time",
+            "Readings at even intervals; a brief peak can fall between two. A batch is one replica's.",
+            [charts.load_chart, fleet_chart],
+        ),
+        Topic(
+            REQUESTS,
+            "A bar is pale until the first token, and solid while the answer streams.",
+            [charts.request_chart],
+        ),
+    ]
 
 
 def drawn(runs: Mapping[str, Result]) -> Iterator[Block]:
-    """Every chart, for a report."""
+    """Every topic, for a report."""
     first = dict(list(runs.items())[:MOST_DRAWN])
     if len(first) < len(runs):
         yield markup.text(f"The charts show the first {MOST_DRAWN} runs.")
-    yield from details(first)
-    yield REQUESTS_HEADING
-    yield charts.request_chart(first)
+    for topic in topics(first):
+        yield markup.heading(topic.title, topic.explanation)
+        yield from topic.figures(first)
 
 
 def _table(series: Sequence[Series]) -> Html:

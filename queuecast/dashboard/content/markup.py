@@ -30,7 +30,7 @@ def answer(sentence: str, about: str = "") -> Html:
 
 
 def trust(basis: str, words: str, notes: Iterable[str] = ()) -> Html:
-    badge = f'<span class="qc-badge qc-{escape(basis)}">{escape(basis)}</span>'
+    badge = f'<span class="qc-badge qc-{escape(basis)}">{escape(basis.capitalize())}</span>'
     return Html(f'<p class="qc-trust">{badge} {escape(words)}</p>{remarks(notes)}')
 
 
@@ -50,6 +50,10 @@ def heading(title: str, explanation: str = "") -> Html:
 
 def text(words: str) -> Html:
     return Html(f'<p class="qc-text">{escape(words)}</p>')
+
+
+def hint(words: str) -> Html:
+    return Html(f'<p class="qc-hint">{escape(words)}</p>')
 
 
 def problem(message: str) -> Html:

@@ -52,7 +52,7 @@ def show(page: Page) -> None:
         page.show_all(accuracy.calibration_lead(calibration, about))
         with st.container(horizontal=True):
             download(f"Download {_PROFILE}", Path(profile).read_bytes(), _PROFILE, type="primary")
-            if st.button("Use it in What-if", icon=":material/tune:"):
+            if not sample and st.button("Use it in What-if", icon=":material/tune:"):
                 sidebar.use_profile(page, profile)
                 st.switch_page(page.links["What-if"])
         page.show_all(accuracy.details(calibration.points))

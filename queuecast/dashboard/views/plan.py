@@ -48,7 +48,7 @@ def show(page: Page) -> None:
         plan, about, command, recipe = session.choices[_LAST]
         with st.container(key="plan" if key in session.memo else "outdated"):
             page.show_all(fleets.plan_lead(plan, about))
-            _take_away(page, plan)
+            _take_away(page, plan, about)
             page.show_all(fleets.plan_details(plan))
     page.reproduce(command, recipe)
 
@@ -98,7 +98,7 @@ def _gpus(page: Page) -> list[str]:
     return gpus
 
 
-def _take_away(page: Page, plan: "queuecast.Plan") -> None:
+def _take_away(page: Page, plan: "queuecast.Plan", source: str) -> None:
     if plan.scenario_toml is None:
         return
     session, document = page.session, tomllib.loads(plan.scenario_toml)
@@ -107,5 +107,5 @@ def _take_away(page: Page, plan: "queuecast.Plan") -> None:
             "Download plan.toml", session.uploads.by_name(plan.scenario_toml), "plan.toml", type="primary"
         )
         if st.button("Try it in What-if", icon=":material/tune:"):
-            session.use_scenario(document, session.source)
+            session.use_scenario(document, source)
             st.switch_page(page.links["What-if"])

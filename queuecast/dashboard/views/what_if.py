@@ -40,10 +40,7 @@ def show(page: Page) -> None:
             markup.problem(f"{name} is left out: {why}") for name, why in outcomes.items() if name not in runs
         )
         _pins(page, runs)
-    page.show_all(comparison.details(pinned | runs))
-    page.show(comparison.REQUESTS_HEADING)
-    _requests(page, pinned | runs)
-
+    _topics(page, pinned | runs)
     page.reproduce(recipe.command("compare", policy=list(runs)), page.recipe(session.settings))
     if (trace := session.settings.get("trace")) and trace == session.choices.get("replayed log"):
         download("Download the log as it was replayed", Path(trace).read_bytes, Path(trace).name)
@@ -88,6 +85,20 @@ def _pins(page: Page, runs: dict[str, Result]) -> None:
 
 
 @st.fragment
+def _topics(page: Page, runs: dict[str, Result]) -> None:
+    """Only the open tab is drawn. It stays in sight beside the controls, and a change redraws one chart."""
+    topics = comparison.topics(runs)
+    tabs = st.tabs([topic.title for topic in topics], key="topic", on_change="rerun")
+    for topic, tab in zip(topics, tabs, strict=True):
+        if tab.open:
+            with tab, page.problems():
+                page.show(markup.hint(topic.explanation))
+                if topic.title == comparison.REQUESTS:
+                    _requests(page, runs)
+                else:
+                    page.show_all(topic.figures(runs))
+
+
 def _requests(page: Page, runs: dict[str, Result]) -> None:
     first = next(iter(runs.values()))
     chart, last_s = st.container(), max(1, int(first.requests.arrival_s[-1]))

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import streamlit as st
 
+import queuecast
 from queuecast.dashboard.content import traffic
 from queuecast.dashboard.examples import EXAMPLES, SYNTHETIC
 from queuecast.dashboard.recipe import flags_of
@@ -14,8 +15,6 @@ from queuecast.dashboard.views.controls import control
 from queuecast.dashboard.views.page import Page
 from queuecast.files.documents import TOML_LIMIT_BYTES
 from queuecast.files.errors import InputError, shown
-from queuecast.sim import api
-from queuecast.traces.summary import Workload
 
 _TRACE_HELP = (
     "CSV, JSONL or Parquet, with each request's input and output tokens and, if you have it, its arrival."
@@ -48,9 +47,9 @@ def show(page: Page) -> None:
     settings = {name: session.settings[name] for name in (*SOURCE, "seed") if name in session.settings}
     recipe = page.recipe(settings)
 
-    def read() -> Workload:
+    def read() -> queuecast.Workload:
         with page.progress("Reading"):
-            return api.workload(recipe.path)
+            return queuecast.workload(recipe.path)
 
     workload = session.memo.get(("workload", recipe.path), read, lambda found: found.info.requests)
     about = f"{session.source} · made up, not measured" if session.source in EXAMPLES else session.source
