@@ -1,6 +1,7 @@
 """Several results side by side."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from queuecast.cli.figures import Row, all_notes, groups, has_slo, print_heading, sizes, totals
@@ -20,15 +21,16 @@ _POWER = [Row("peak power", ("power", "peak_w")), Row("energy per token", ("powe
 
 
 def print_comparison(scenarios: Sequence[Scenario], results: Sequence[Result]) -> None:
-    names = _names(scenarios)
+    parts = _name_parts(scenarios)
+    names = [", ".join(each) for each in parts]
     print_heading(results)
     print_table(
         ["", *(name.replace(", ", "\n") for name in names)],
         ([row.label, *map(row.cell, results)] for row in (*_latencies(results), *totals(results))),
     )
-    for name, result in zip(names[1:], results[1:], strict=True):
-        if changes := _changes(result, results[0]):
-            print_text(f"{name} against {names[0]}: {changes}.")
+    for words, run, base in _pairs(parts):
+        if changes := _changes(results[run], results[base]):
+            print_text(f"{words}: {changes}.")
     print()
     runs_by_note: dict[str, list[str]] = {}
     for name, result in zip(names, results, strict=True):
@@ -61,7 +63,23 @@ def _latencies(results: Sequence[Result]) -> Iterator[Row]:
             yield Row("  within the SLO", (*path, "slo_attainment"), percent)
 
 
-def _names(scenarios: Sequence[Scenario]) -> list[str]:
+def _pairs(parts: Sequence[Sequence[str]]) -> Iterator[tuple[str, int, int]]:
+    """Each run with the first that differs from it only in the last axis, which is what changes most often."""
+    changes = [sum(a != b for a, b in pairwise(column)) for column in zip(*parts, strict=True)]
+    is_last = [count == max(changes) for count in changes]
+
+    def named(run: int, *, last: bool) -> str:
+        return ", ".join(part for part, its in zip(parts[run], is_last, strict=True) if its == last)
+
+    firsts: dict[str, int] = {}
+    for run in range(len(parts)):
+        shared = named(run, last=False)
+        if (base := firsts.setdefault(shared, run)) != run:
+            pair = f"{named(run, last=True)} against {named(base, last=True)}"
+            yield f"With {shared}, {pair}" if shared else pair, run, base
+
+
+def _name_parts(scenarios: Sequence[Scenario]) -> list[list[str]]:
     """Each run by the settings in which the runs differ."""
     values = {name: [getattr(each, name) for each in scenarios] for name in Scenario.__struct_fields__}
     for table in WHAT_IFS:
@@ -81,12 +99,15 @@ def _names(scenarios: Sequence[Scenario]) -> list[str]:
             return f"{name} #{list(dict.fromkeys(column)).index(value) + 1}"
         if name in ("trace", "model", "policy", "gpu", "router") and isinstance(value, str):
             return Path(value).name
-        if (field := name.rpartition(".")[2]) not in Scenario.__struct_fields__:
+        table, _, field = name.rpartition(".")
+        if field == "policy":
+            return f"{table} {value}" if len(swept) > 1 else str(value)
+        if field not in Scenario.__struct_fields__:
             name = field  # Its table goes without saying.
         return f"{name} {value:g}" if isinstance(value, float) else f"{name} {str(value).lower()}"
 
     columns = swept or {"policy": values["policy"]}
-    return [", ".join(part(*column, run) for column in columns.items()) for run in range(len(scenarios))]
+    return [[part(*column, run) for column in columns.items()] for run in range(len(scenarios))]
 
 
 def _changes(result: Result, first: Result) -> str:

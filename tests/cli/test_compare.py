@@ -68,3 +68,20 @@ def test_a_dotted_flag_sweeps_one_field_of_a_what_if(cli):
 def test_help_lists_the_commands_own_flags_beside_the_settings(cli):
     text = cli("compare", "--help")
     assert all(flag in text for flag in ("--jobs", "--requests-out", "--rate", "--power.cap"))
+
+
+def test_with_two_lists_a_run_is_set_against_the_first_at_its_own_load(cli):
+    text = cli("compare", "--requests", 30, "--policy", "fcfs,sjf", "--clients", "2,8")
+    assert "With sjf, clients 8 against clients 2:" in text
+    text = cli("compare", "--requests", 30, "--clients", "2,8", "--policy", "fcfs,sjf")
+    assert "With clients 2, sjf against fcfs:" in text
+    assert "With clients 8, sjf against fcfs:" in text
+    assert text.count(" against fcfs") == 2
+
+
+def test_a_swept_autoscaling_policy_is_named_by_its_value(cli):
+    flags = "compare", "--requests", 30, "--replicas", 2, "--autoscaling.policy", "fixed,load"
+    assert " load against fixed:" in cli(*flags)
+    assert "With sjf, autoscaling load against autoscaling fixed:" in cli(
+        *flags[:-2], "--policy", "fcfs,sjf", *flags[-2:]
+    )
