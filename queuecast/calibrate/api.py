@@ -12,7 +12,7 @@ from queuecast.files.atomic import check_writable
 from queuecast.files.documents import convert
 from queuecast.files.errors import InputError
 from queuecast.hardware.profile import Profile
-from queuecast.hardware.profile_file import load_profile, shipped_profile, write_profile
+from queuecast.hardware.profile_file import load_profile, write_profile
 from queuecast.sim.sweeps import Progress, Runner
 from queuecast.traces.runs.logged import FACTS_FILE
 from queuecast.traces.runs.read import read_runs
@@ -26,6 +26,7 @@ File = str | PathLike[str]
 def calibrate(
     *runs: File | Iterable[File],
     out: File | None = None,
+    start: File | None = None,
     progress: Progress | None = None,
     jobs: int | None = None,
     ray: str | None = None,
@@ -33,6 +34,7 @@ def calibrate(
 ) -> "Calibration":
     """Fit a profile to measured runs, and save it as `out` if all goes well.
 
+    The fit is held towards the efficiencies of the profile `start`: the shipped one, a file, or "datasheet".
     `jobs` and `ray` are as for `compare`. Other keywords describe the server where the runs do not:
     the fields of `Server`.
     """
@@ -41,9 +43,10 @@ def calibrate(
     paths, runner = _paths(runs), Runner(jobs, ray, progress)
     if out is not None:
         _check_out(fspath(out), paths)
+    usual = load_profile(None if start is None else fspath(start)).efficiencies
     resolved = resolve(read_runs(paths), _server(server), Profile(), invent_devices=True)
     with runner:
-        calibration = calibrate_cases(resolved, shipped_profile().efficiencies, runner)
+        calibration = calibrate_cases(resolved, usual, runner)
     if out is not None:
         write_profile(calibration.profile, fspath(out))
     return calibration

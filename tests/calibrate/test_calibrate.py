@@ -35,6 +35,15 @@ def test_what_the_runs_cannot_show_is_named(fitted):
     assert not {"matmul", "kv_read", "expert_matmul", "nvlink"} & set(measured.unpinned)
 
 
+def test_what_the_runs_cannot_show_stays_near_the_profile_that_the_fit_starts_from(sweep, fitted, tmp_path):
+    start = json.loads(fitted[1].read_text())
+    usual_s = fitted[0].profile.efficiencies.nvlink_hop_s  # One GPU uses no link.
+    start["efficiencies"]["nvlink_hop_s"] = 2 * usual_s
+    (tmp_path / "start.json").write_text(json.dumps(start))
+    again = calibrate(write_rows(tmp_path / "sweep.csv", sweep[:4]), start=tmp_path / "start.json")
+    assert again.profile.efficiencies.nvlink_hop_s == approx(2 * usual_s, rel=0.01)
+
+
 def test_other_traffic_is_predicted_with_no_flag_but_the_profile(fitted, truth):
     traffic = {"requests": 200, "rate": 1.5}
     real = queuecast.simulate(profile=truth, model="Llama-3.1-8B", gpu="L40S", **traffic)
