@@ -22,6 +22,7 @@ from queuecast.sim.sweeps import Progress, Runner
 
 File = str | PathLike[str]
 _CHOSEN = ("replicas", "prefill_replicas", "decode_replicas")
+_DRAFTS = "--speculative-config"
 
 
 def plan(
@@ -72,6 +73,7 @@ def plan(
                 f"{name} is for the plan to choose. To try a fleet of your own, use simulate or capacity."
             )
     loaded = load_scenario(scenario, settings, sidecar="max_in_flight" not in settings)
+    _check_what_ifs(loaded)
     given = _with_prices(without_fleet(_fixed(loaded)), prices)
     rates = None if terms.table is None else read_rates(terms.table)
     if rates and not (given.trace or given.synthetic):
@@ -110,12 +112,25 @@ def _fixed(scenario: Scenario) -> Scenario:
     return structs.replace(scenario, autoscaling=None, faults=None)
 
 
+def _check_what_ifs(scenario: Scenario) -> None:
+    if scenario.power and scenario.power.budget_w is not None:
+        raise InputError(
+            "power.budget_w is shared out over a given fleet, and the plan has yet to choose one. "
+            "Plan without it, and then try it on the plan with simulate or capacity."
+        )
+    drafts = scenario.speculation
+    if drafts and drafts.draft_tokens is None and _DRAFTS in parse_vllm_args(scenario.vllm_args).unmodelled:
+        raise InputError(f"A plan does not read {_DRAFTS} in vllm_args. Set speculation.draft_tokens.")
+
+
 def _on_what_ifs(scenario: Scenario) -> Iterator[str]:
     if changes_fleet(scenario):
         yield "This is for a fixed fleet that never fails: [autoscaling] and [faults] were left out."
     if tables := switched_on(_fixed(scenario)):
         named = " and ".join(f"[{name}]" for name in tables)
-        yield f"Every simulation had {named}, but the analytic bounds and any vllm serve line leave that out."
+        yield f"Every simulation had {named}. No vllm serve line sets that up, and the theory is rougher with it."
+    if scenario.power and scenario.power.budget_w is not None:
+        yield "The theory knows nothing of power.budget_w: go by the simulated stable rate."
 
 
 def _with_prices(scenario: Scenario, prices: Mapping[str, object] | File | None) -> Scenario:

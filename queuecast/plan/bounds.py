@@ -11,7 +11,7 @@ from math import exp, inf
 
 import numpy as np
 
-from queuecast.hardware.deployment import Deployment
+from queuecast.scenario.pool import Pool
 from queuecast.scenario.scenario import Role
 from queuecast.traces.trace import Floats
 
@@ -34,14 +34,13 @@ class Sizes:
 
 
 class Fluid:
-    def __init__(
-        self, deployment: Deployment, sizes: Sizes, role: Role = "colocated", most_running: float = inf
-    ) -> None:
-        engine, timing = deployment.engine, deployment.timing
+    def __init__(self, pool: Pool, sizes: Sizes, role: Role = "colocated", most_running: float = inf) -> None:
+        engine, timing = pool.deployment.engine, (pool.parts or pool.deployment).timing
+        self._width, self.tokens_per_step = _drafting(pool)
         self._timing, self._budget = timing, engine.max_batched_tokens
         inputs, outputs = sizes.inputs, np.zeros_like(sizes.outputs) if role == "prefill" else sizes.outputs
         cached = inputs - 1 if role == "decode" else sizes.cached
-        decodes = np.maximum(outputs - 1 + engine.async_scheduling, 0)
+        decodes = np.maximum((outputs - 1) / self.tokens_per_step + engine.async_scheduling, 0)
         context = inputs + outputs / 2
         chunks = (inputs - cached) / self._budget
 
@@ -63,7 +62,7 @@ class Fluid:
         # The request at the head of the queue waits for room for its whole prompt, and long ones wait longest.
         unused = min(float((prompt**2).mean() / prompt.mean()) / 2, usable / 3)
         self.memory_pace = float(held.mean()) / (usable - unused)
-        self.steps, self.tokens = float(steps.mean()), self._decodes + self._prefill
+        self.steps, self.tokens = float(steps.mean()), self._decodes * self._width + self._prefill
         """That a request takes part in, and that are computed for it."""
         self.compute_pace = max(self.tokens / self._budget, self.steps / min(engine.max_seqs, most_running))
         self.pace = max(self.memory_pace, self.compute_pace)
@@ -72,7 +71,7 @@ class Fluid:
 
         # In a full cache, answers grow at the cost of preempted requests, which compute those tokens again.
         # With prefix caching they lose nothing while the room that the last admission left is used up.
-        grown, room = self._decodes, float((inputs - sizes.shared).mean()) / 2
+        grown, room = self._decodes * self.tokens_per_step, float((inputs - sizes.shared).mean()) / 2
         self._recomputed = grown * grown / (grown + room) if engine.prefix_cache else grown
         self._preemptions = grown / (2 * room + grown / 5)
 
@@ -93,10 +92,13 @@ class Fluid:
     def rate_rps(self, pace: float) -> float:
         return 1 / (pace * self.step_s(pace))
 
-    def pace_for(self, step_s: float) -> float:
-        """The least at which steps take no longer than that, or else that of one request at a time."""
+    def token_s(self, pace: float) -> float:
+        return self.step_s(pace) / self.tokens_per_step
+
+    def pace_for(self, token_s: float) -> float:
+        """The least at which a token takes no longer than that, or else that of one request at a time."""
         pace = self.pace
-        while pace < self.steps and self.step_s(pace) > step_s:
+        while pace < self.steps and self.token_s(pace) > token_s:
             pace *= 1.08
         return pace
 
@@ -104,7 +106,7 @@ class Fluid:
         """The mean. Prompts come in lumps, so some steps hold chunks of them and the others only decode."""
         decodes, tokens = self._decodes / pace, (self._prefill + preempting * self._recomputed) / pace
         partial_chunks = (self._last_chunk_room + preempting * self._preemptions) / pace
-        filled = min(1.0, tokens / max(self._budget - decodes, 1))
+        filled = min(1.0, tokens / max(self._budget - decodes * self._width, 1))
         mixed = 1 - (1 - filled) * exp(-partial_chunks / max(1 - filled, 1e-9))
         whole = max(1, round(decodes)) if self._decodes else 0
         chunks = max(1, round(1 / pace / mixed))
@@ -118,9 +120,15 @@ class Fluid:
         return self._timing.chunk_s(0, tokens) + rereads * self._timing.chunk_s(tokens // 2, 0)
 
 
-def alone_s(deployment: Deployment, sizes: Sizes) -> tuple[Floats, Floats]:
+def _drafting(pool: Pool) -> tuple[int, float]:
+    """The tokens that a step computes for a sequence that decodes, and those that it gives."""
+    drafts = pool.parts.drafts if pool.parts else None
+    return (1 + drafts.tokens, 1 + drafts.accepted) if drafts else (1, 1.0)
+
+
+def alone_s(pool: Pool, sizes: Sizes) -> tuple[Floats, Floats]:
     """Each request's time to first token, and time per token, on a replica that serves nothing else."""
-    timing, engine = deployment.timing, deployment.engine
+    timing, engine = (pool.parts or pool.deployment).timing, pool.deployment.engine
 
     def batches_s(tokens: int) -> float:
         full, rest = divmod(tokens, engine.max_batched_tokens)
@@ -132,7 +140,7 @@ def alone_s(deployment: Deployment, sizes: Sizes) -> tuple[Floats, Floats]:
     ttft_s += _between(lambda tokens: timing.chunk_s(0, tokens), sizes.cached, sizes.inputs)
     context = sizes.inputs + sizes.outputs / 2
     tpot_s = timing.context_s * context + timing.window_s * np.minimum(context, engine.window_tokens)
-    return ttft_s, np.where(sizes.outputs > 1, timing.batch_s(1, 0, 0) + tpot_s, 0.0)
+    return ttft_s, np.where(sizes.outputs > 1, (timing.batch_s(1, 0, 0) + tpot_s) / _drafting(pool)[1], 0.0)
 
 
 def _between(time_s: Callable[[int], float], start: Floats, end: Floats) -> Floats:

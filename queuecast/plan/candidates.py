@@ -14,6 +14,7 @@ from queuecast.hardware.profile_file import load_profile
 from queuecast.plan.bounds import Fluid, alone_s
 from queuecast.plan.demand import Demand
 from queuecast.plan.terms import USUAL_DEGREES, Terms
+from queuecast.scenario.pool import Pool
 from queuecast.scenario.pools import build_pools
 from queuecast.scenario.scenario import FleetEntry, Scenario
 from queuecast.traces.trace import Bools, Ints
@@ -27,13 +28,18 @@ _USABLE_SLACK = 0.6
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate:
     entry: FleetEntry
-    deployment: Deployment
+    pool: Pool
+    """Of one replica."""
     price: Price
     serves: Bools
     """The rows of the demand that it could serve within the SLO if it were idle."""
     stable_rps: float
     """On those rows, counted in mean requests of the whole demand. So is the next."""
     guess_rps: float
+
+    @property
+    def deployment(self) -> Deployment:
+        return self.pool.deployment
 
     @property
     def gpu(self) -> str:
@@ -100,28 +106,28 @@ def candidates(scenario: Scenario, terms: Terms, prices: dict[str, Price], deman
     return found
 
 
-def estimate(deployment: Deployment, demand: Demand, rows: Ints) -> tuple[Fluid, float]:
+def estimate(pool: Pool, demand: Demand, rows: Ints) -> tuple[Fluid, float]:
     """The replica on those rows, and a first guess at its highest rate within the SLO."""
     rows = rows[:: -(-len(rows) // _MOST_ROWS)]
     sizes = demand.sizes.take(rows)
-    fluid, (ttft_s, tpot_s) = Fluid(deployment, sizes), alone_s(deployment, sizes)
+    fluid, (ttft_s, tpot_s) = Fluid(pool, sizes), alone_s(pool, sizes)
     idle_s, slo_s = float(tpot_s.mean()), float(demand.slo_tpot_s[rows].min())
-    step_s = idle_s + _USABLE_SLACK * (slo_s - idle_s)
-    full_step_s = fluid.step_s(fluid.tokens / deployment.engine.max_batched_tokens)
-    pace = fluid.pace if full_step_s <= slo_s else fluid.pace_for(step_s)
+    token_s = idle_s + _USABLE_SLACK * (slo_s - idle_s)
+    in_full_steps_s = fluid.token_s(fluid.tokens / pool.deployment.engine.max_batched_tokens)
+    pace = fluid.pace if in_full_steps_s <= slo_s else fluid.pace_for(token_s)
     # Long prompts hold up those behind them, the more so the less time there is to spare.
     crowding = float((ttft_s**2).mean() / ttft_s.mean() / demand.slo_ttft_s[rows].min())
     return fluid, min(fluid.rate_rps(pace), 0.92 * fluid.stable_rate_rps / (1 + 2 * crowding))
 
 
 def _candidate(scenario: Scenario, entry: FleetEntry, price: Price, demand: Demand) -> Candidate:
-    deployment = build_pools(structs.replace(scenario, fleet=(entry,)))[0].deployment
-    serves = np.logical_and(*demand.alone(deployment))
+    (pool,) = build_pools(structs.replace(scenario, fleet=(entry,)))
+    serves = np.logical_and(*demand.alone(pool))
     if not serves.any():
-        return Candidate(entry, deployment, price, serves, 0.0, 0.0)
-    fluid, guess_rps = estimate(deployment, demand, np.flatnonzero(serves))
+        return Candidate(entry, pool, price, serves, 0.0, 0.0)
+    fluid, guess_rps = estimate(pool, demand, np.flatnonzero(serves))
     scale = float(demand.work[serves].mean() / demand.work.mean())
-    return Candidate(entry, deployment, price, serves, scale * fluid.stable_rate_rps, scale * guess_rps)
+    return Candidate(entry, pool, price, serves, scale * fluid.stable_rate_rps, scale * guess_rps)
 
 
 def _smaller_steps(scenario: Scenario, usual: Candidate, demand: Demand) -> Iterator[int]:
@@ -129,9 +135,9 @@ def _smaller_steps(scenario: Scenario, usual: Candidate, demand: Demand) -> Iter
     engine, slo_s = usual.deployment.engine, float(demand.slo_tpot_s.min())
     if scenario.max_batched_tokens or not engine.chunked_prefill or not usual.stable_rps:
         return
-    fluid, _ = estimate(usual.deployment, demand, np.flatnonzero(usual.serves))
+    fluid, _ = estimate(usual.pool, demand, np.flatnonzero(usual.serves))
     least = scenario.max_seqs or (engine.max_seqs if scenario.profile else 0)
     budgets = [tokens for tokens in _BUDGETS if least <= tokens < engine.max_batched_tokens]
-    quick = sum(fluid.step_s(fluid.tokens / tokens) <= slo_s for tokens in budgets)
-    if fluid.step_s(fluid.tokens / engine.max_batched_tokens) > slo_s:
+    quick = sum(fluid.token_s(fluid.tokens / tokens) <= slo_s for tokens in budgets)
+    if fluid.token_s(fluid.tokens / engine.max_batched_tokens) > slo_s:
         yield from budgets[max(quick - 1, 0) : quick + 1]

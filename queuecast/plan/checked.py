@@ -22,7 +22,9 @@ from queuecast.plan.words import dollars, has_slo, share, slo_in_words
 from queuecast.scenario.policies import make_queue, make_router
 from queuecast.scenario.pools import build_pools, cost_per_hour
 from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.what_ifs import unenforceable
 from queuecast.scenario.write import as_toml
+from queuecast.sim.notes import on_prices
 from queuecast.traces.trace import Trace
 
 STEPS = search.STEPS + 5
@@ -45,16 +47,17 @@ def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -
     planner = search.Planner(check, found, demand, terms, table, lab)
     if (fleet := planner.cheapest()) is None:
         raise InputError(lab.run(why_unreachable(check, found, demand, planner.everything())))
-    if terms.budget and check.market.rank(fleet)[0] > terms.budget:
-        raise InputError(lab.run(why_over_budget(check, fleet, terms.budget, found)))
-
     lab.run(margins.fill_frontier(check, fleet))
     while (best := check.held()[0]) != fleet:  # Attainment does not always rise with size.
         fleet = lab.run(check.shrink(best, proved=True))
+    if terms.budget and check.market.rank(fleet)[0] > terms.budget:
+        raise InputError(lab.run(why_over_budget(check, fleet, terms.budget, found)))
+
     option, held = described(check, fleet), check.held()
     runners_up, frontier = options.runners_up(check, fleet), options.frontier(check, fleet)
     rented = check.market.with_spares(fleet)
     verdict, deployed = lab.run(check.verdict(rented)), check.scenario_with(rented)
+    pools = build_pools(deployed)
     measured = margins.step_error(verdict)
     error = measured or margins.ASSUMED_ERROR
     headroom = options.headroom_of(
@@ -82,7 +85,7 @@ def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -
         name=option.name,
         fleet=option.fleet,
         gpus=option.gpus,
-        cost_per_hour=cost_per_hour(build_pools(deployed)) or 0.0,
+        cost_per_hour=cost_per_hour(pools) or 0.0,
         slo_attainment=verdict.attainment,
         attainment=terms.attainment,
         rate_rps=demand.rate_rps,
@@ -104,6 +107,8 @@ def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -
             *_on_scarcity(available, headroom.option, sustained),
             *on_gap(ilp),
             *(note for note in verdict.notes if not any(words in note for words in _SAID_OTHERWISE)),
+            *on_prices(pools),
+            *(f"The proxy will refuse this plan. {why}" for why in unenforceable(deployed)),
         ),
     )
 

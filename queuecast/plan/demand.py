@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from queuecast.files.errors import InputError
-from queuecast.hardware.deployment import Deployment
 from queuecast.plan.bounds import Sizes, alone_s
 from queuecast.plan.reuse import Reuse
-from queuecast.plan.traffic import work
+from queuecast.plan.traffic import slos_ms, work
 from queuecast.scenario.labels import label
+from queuecast.scenario.pool import Pool
 from queuecast.scenario.scenario import Scenario
 from queuecast.traces.trace import Bools, Floats, Ints, Trace
 
@@ -27,10 +27,10 @@ class Demand:
     slo_ttft_s: Floats
     slo_tpot_s: Floats
 
-    def alone(self, deployment: Deployment) -> tuple[Bools, Bools]:
+    def alone(self, pool: Pool) -> tuple[Bools, Bools]:
         """Which requests would meet each SLO on an idle replica. One that is too long for it meets neither."""
-        fits = self.sizes.inputs + self.sizes.outputs <= deployment.engine.most_tokens
-        ttft_s, tpot_s = alone_s(deployment, self.sizes)
+        fits = self.sizes.inputs + self.sizes.outputs <= pool.deployment.engine.most_tokens
+        ttft_s, tpot_s = alone_s(pool, self.sizes)
         return fits & (ttft_s <= self.slo_ttft_s), fits & (tpot_s <= self.slo_tpot_s)
 
     def buckets(self) -> list[Ints]:
@@ -51,16 +51,10 @@ def demand_of(scenario: Scenario, whole: Trace) -> Demand:
         trace = trace.take(np.linspace(0, last, _MOST_ROWS).astype(np.int64))
     cached = np.zeros(len(trace)) if scenario.prefix_cache is False else Reuse(trace).tokens()
 
-    def slo_s(name: str) -> Floats:
-        own = {key: getattr(terms, name) for key, terms in scenario.classes.items()}
-        usual_ms = getattr(scenario, name) or np.inf
-        return np.array(
-            [(own.get(key) or usual_ms) / 1e3 for key in trace.request_class or [""] * len(trace)]
-        )
-
     sizes = Sizes(trace.input_tokens.astype(float), trace.output_tokens.astype(float), cached, cached)
     rate_rps = scenario.rate * scenario.speedup if scenario.rate else whole.rate_rps
-    return Demand(rate_rps, trace, sizes, work(trace), slo_s("slo_ttft_ms"), slo_s("slo_tpot_ms"))
+    ttft_ms, tpot_ms = slos_ms(scenario, trace)
+    return Demand(rate_rps, trace, sizes, work(trace), ttft_ms / 1e3, tpot_ms / 1e3)
 
 
 def _halves(rows: Ints, tokens: Floats) -> list[Ints]:

@@ -14,10 +14,12 @@ from queuecast.plan.stability import Stability, stability
 from queuecast.plan.traffic import Traffic, traffic_of
 from queuecast.plan.trial import Trial, Verdict
 from queuecast.plan.words import has_slo, share, slo_in_words
+from queuecast.policies.tenants import RequestClass
 from queuecast.scenario.labels import label
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.pools import build_pools, cost_per_hour
 from queuecast.scenario.scenario import Scenario
+from queuecast.sim.notes import on_prices
 from queuecast.sim.summary import Spread
 from queuecast.traces.arrivals import resize, retime
 from queuecast.traces.settings import Arrivals
@@ -128,6 +130,7 @@ def find_capacity(given: Scenario, attainment: float, lab: Lab) -> Capacity:
         notes=(
             *_notes(given, pools, trace, theory.rate_rps / saturated_rps, max_rps == ceiling_rps),
             *(note for note in shown.notes if not note.startswith("No queue formed")),
+            *on_prices(pools),
         ),
     )
 
@@ -149,9 +152,17 @@ def saturated_rate_rps(scenario: Scenario, trace: Trace, theory: Stability) -> S
         queue_timeout_s=None,
         shed=False,
         tenants={},
-        classes={},
+        classes=_only_preemptible(scenario) if scenario.power and scenario.power.cap == "best-effort" else {},
     )
     return (yield from ask(Trial(closed, Traffic.of(resize(trace, counted * 3 // 2))))).late_rate_rps
+
+
+def _only_preemptible(scenario: Scenario) -> dict[str, RequestClass]:
+    """All that a cap on best-effort work needs to know of the classes."""
+    return {
+        name: RequestClass(share=each.share, preemptible=each.preemptible)
+        for name, each in scenario.classes.items()
+    }
 
 
 def _at_rate(traffic: Traffic, scenario: Scenario) -> Traffic:

@@ -17,9 +17,9 @@ def pool_fleets(found: Sequence[Candidate], demand: Demand, attainment: float, m
     """The cheapest pairs by the bounds. Nothing interrupts a decode step, so it may come close to the SLO."""
     parts: dict[Role, list[Part]] = {"prefill": [], "decode": []}
     for each in (each for each in found if not each.tuned):
-        for role, meets in zip(parts, demand.alone(each.deployment), strict=True):
+        for role, meets in zip(parts, demand.alone(each.pool), strict=True):
             if meets.mean() >= attainment:
-                fluid = Fluid(each.deployment, demand.sizes.take(meets), role)
+                fluid = Fluid(each.pool, demand.sizes.take(meets), role)
                 if role == "prefill":
                     rate_rps = _PREFILL_LOAD * fluid.stable_rate_rps
                 else:

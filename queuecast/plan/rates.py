@@ -95,7 +95,7 @@ class Rates:
 
     def _search(self, candidate: Candidate, rows: Ints) -> Search[Rate]:
         demand = self._demand
-        fluid, rate_rps = estimate(candidate.deployment, demand, rows)
+        fluid, rate_rps = estimate(candidate.pool, demand, rows)
         running = fluid.running * (rate_rps / fluid.stable_rate_rps) ** 2
         requests = max(_LEAST_REQUESTS, min(round(_TURNOVERS * running), _MOST_REQUESTS, len(demand.trace)))
         traffic = Traffic.of(sample(demand.trace, rows, requests))

@@ -21,6 +21,8 @@ _GPU_TYPES = 3
 _OFFERS, _OFFERS_IF_LIMITED = 4, 8
 _SWAP_REQUESTS, _SWAP_TRIALS = 36_000, 100
 """What may be spent on fleets of one kind, and again on mixes, since the last one that held."""
+_SWAP_ALLOWANCES = 2
+"""And in all: a large fleet would otherwise get cheaper by a sliver at a time, for minutes."""
 _AT_ONCE = 4
 _WORTH_FITTING = 1.15
 
@@ -157,12 +159,14 @@ class Planner:
     def _swap(self, propose: Callable[[Fleet, float], list[Fleet]]) -> Search[None]:
         """Try cheaper fleets until there are none left, or the allowance is spent."""
         attainment, lab = self._terms.attainment, self._lab
+        allowance = self.check.allowance(_SWAP_REQUESTS)
+        in_all = lab.requests + _SWAP_ALLOWANCES * allowance
         while best := self._best():
             proposed = (
                 way for fleet in propose(best, attainment) for way in self._swaps.routings(fleet, attainment)
             )
             left = list(dict.fromkeys(proposed))
-            requests, trials = lab.requests + self.check.allowance(_SWAP_REQUESTS), lab.trials + _SWAP_TRIALS
+            requests, trials = min(lab.requests + allowance, in_all), lab.trials + _SWAP_TRIALS
             while left and self._best() == best and lab.requests < requests and lab.trials < trials:
                 batch, left = left[:_AT_ONCE], left[_AT_ONCE:]
                 passed = yield from together(map(self.check.might_hold, batch))

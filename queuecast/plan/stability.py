@@ -74,16 +74,23 @@ def _fluid(scenario: Scenario, pool: Pool, trace: Trace, reuse: Reuse, rows: Boo
 
     def fluid(cached: np.ndarray, shared: np.ndarray) -> Fluid:
         sizes = Sizes(inputs, outputs, cached, shared).take(rows)
-        return Fluid(pool.deployment, sizes, pool.role, limit if isinstance(limit, int) else inf)
+        return Fluid(pool, sizes, pool.role, limit if isinstance(limit, int) else inf)
 
     found = fluid(np.zeros(len(trace)), np.zeros(len(trace)))
     if trace.prefixes is not None and pool.deployment.engine.prefix_cache:
         joined, caches = (replicas, 1) if routes_by_prefix(scenario) else (1, replicas)
-        cached = reuse.tokens(kv_tokens=joined * pool.target.kv_tokens, caches=caches)
+        cached = reuse.tokens(kv_tokens=joined * _cache_tokens(pool), caches=caches)
         for _ in range(3):  # What is shared depends on the batch, and the batch on what is shared.
             shared = reuse.tokens(running=joined * found.running, caches=caches)
             found = fluid(np.maximum(cached, shared), shared)
     return found
+
+
+def _cache_tokens(pool: Pool) -> int:
+    """With its KV tiers, whose loads are taken to be free."""
+    tiers = pool.parts.tiers if pool.parts else None
+    blocks = tiers.cpu.blocks + tiers.ssd.blocks if tiers else 0
+    return pool.target.kv_tokens + blocks * pool.deployment.engine.block_size
 
 
 def _lane(

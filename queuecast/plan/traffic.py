@@ -54,6 +54,17 @@ def work(trace: Trace) -> Floats:
     return trace.input_tokens + _PROMPT_TOKENS_PER_OUTPUT_TOKEN * trace.output_tokens
 
 
+def slos_ms(scenario: Scenario, trace: Trace) -> tuple[Floats, Floats]:
+    """Each request's limits on its first token and on each later one: its class's, or else the scenario's."""
+
+    def limits_ms(name: str) -> Floats:
+        own = {key: getattr(terms, name) for key, terms in scenario.classes.items()}
+        usual_ms = getattr(scenario, name) or np.inf
+        return np.array([own.get(key) or usual_ms for key in trace.request_class or [""] * len(trace)])
+
+    return limits_ms("slo_ttft_ms"), limits_ms("slo_tpot_ms")
+
+
 def busiest(trace: Trace, requests: int) -> Trace:
     """The run of so many requests that brings the most work in a second."""
     assert trace.arrival_s is not None

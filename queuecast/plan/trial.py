@@ -11,14 +11,13 @@ from queuecast.plan.traffic import Traffic
 from queuecast.scenario.pools import build_pools
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.workload import Workloads
+from queuecast.sim.notes import on_prices
 from queuecast.sim.run import run_scenario
 from queuecast.sim.summary import Spread
 from queuecast.traces.log import OK, RequestLog
 from queuecast.traces.trace import Trace, whole_microseconds
 
 _QUANTILES = np.linspace(0, 1, 1001)
-_USUAL_WAIT_S = 0.5
-"""In a trace of a second or two, the wait for the front end and the next step looks like a growing queue."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +47,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     trust: str
     errors: Errors | None
     notes: tuple[str, ...]
+    """None is of prices, which may have changed since the verdict was cached."""
 
     def holds(self, attainment: float) -> bool:
         return self.attainment >= attainment and not self.queue_grows
@@ -68,14 +68,15 @@ class _Replay(Workloads):
 def run_trial(trial: Trial) -> Verdict:
     """Through the very code that `simulate` runs, so that the two cannot differ."""
     scenario = structs.replace(trial.scenario, seeds=len(trial.traffic.traces))
-    result = run_scenario(scenario, build_pools(scenario), _Replay(trial), (), lambda: None)
+    pools = build_pools(scenario)
+    result = run_scenario(scenario, pools, _Replay(trial), (), lambda: None)
     summary, log = result.summary, result.requests
     late_s = np.sort(log.arrival_s)[len(log) // 3 :]
     ttft_ms, tpot_ms = _quantiles_ms(log) if trial.quantiles and summary.completed else ((), ())
     return Verdict(
         attainment=summary.slo_attainment or 0.0,
         served=summary.completed / summary.requests,
-        queue_grows=result.queue_grows and (summary.queue_s.p99 or 0) > _USUAL_WAIT_S,
+        queue_grows=result.queue_grows,
         ttft_ms=summary.ttft_ms,
         tpot_ms=summary.tpot_ms,
         e2e_s=summary.e2e_s,
@@ -86,7 +87,7 @@ def run_trial(trial: Trial) -> Verdict:
         basis=result.basis,
         trust=result.trust,
         errors=result.errors,
-        notes=result.notes,
+        notes=tuple(note for note in result.notes if note not in set(on_prices(pools))),
     )
 
 

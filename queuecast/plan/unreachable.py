@@ -47,7 +47,7 @@ def why_unreachable(
         )
 
     quickest = min(usable, key=lambda each: _slowness(each, demand, attainment))
-    stable_rps = Fluid(quickest.deployment, demand.sizes).stable_rate_rps
+    stable_rps = Fluid(quickest.pool, demand.sizes).stable_rate_rps
     wanted = max(16, ceil(_IDLE * demand.rate_rps / stable_rps))
     fleet = market.scaled((Part(quickest, 1),), wanted)
     if size(fleet) < wanted and any(each.suffices(attainment) for each in usable):
@@ -82,7 +82,7 @@ def why_over_budget(check: Check, cheapest: Fleet, budget: float, found: Sequenc
 
 def _slowness(candidate: Candidate, demand: Demand, attainment: float) -> float:
     """The factor by which an idle replica misses the SLO."""
-    ttft_s, tpot_s = alone_s(candidate.deployment, demand.sizes)
+    ttft_s, tpot_s = alone_s(candidate.pool, demand.sizes)
     over = np.maximum(ttft_s / demand.slo_ttft_s, tpot_s / demand.slo_tpot_s)
     over[demand.sizes.inputs + demand.sizes.outputs > candidate.deployment.engine.most_tokens] = np.inf
     return float(np.quantile(over, attainment, method="higher"))

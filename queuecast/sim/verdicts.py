@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from queuecast.traces.log import OK, RequestLog
-from queuecast.traces.trace import Bools
+from queuecast.traces.trace import Bools, Floats
 
 FEW_CHOICES = 0.01
 """With a choice for a smaller share of the requests than this, no ordering can move more than the far tail."""
@@ -37,7 +37,8 @@ def _queue_grows(log: RequestLog, done: Bools) -> bool:
     if len(arrival_s) < 2 or arrival_s[-1] == arrival_s[0]:
         return False
     times_s = np.linspace(arrival_s[0], arrival_s[-1], _READINGS + 1)[1:]
-    arrived, started = (np.searchsorted(times_s, each) for each in (arrival_s, arrival_s + log.queue_s[done]))
+    queued_s = _beyond_the_usual_s(log.queue_s[done], log.ttft_s[done])
+    arrived, started = (np.searchsorted(times_s, each) for each in (arrival_s, arrival_s + queued_s))
     inputs, outputs = log.input_tokens[done].astype(float), log.output_tokens[done].astype(float)
     for work in inputs, outputs, outputs * (inputs + outputs / 2):  # Prefill, decode, and KV held over steps.
         change = np.bincount(arrived, work, _READINGS + 1) - np.bincount(started, work, _READINGS + 1)
@@ -51,3 +52,13 @@ def _queue_grows(log: RequestLog, done: Bools) -> bool:
         ):
             return True
     return False
+
+
+def _beyond_the_usual_s(queue_s: Floats, ttft_s: Floats) -> Floats:
+    """Even with room for it, a request waits for the front end and for the step under way. At thousands of
+    requests a second, those alone would look like a backlog. The shortest wait stands for the one, and the
+    median prefill for the other.
+    """
+    prefill_s = np.sort(np.maximum(ttft_s - queue_s, 0))
+    usual_s = queue_s.min() + prefill_s[len(prefill_s) // 2]
+    return np.asarray(np.maximum(queue_s - usual_s, 0))

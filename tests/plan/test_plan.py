@@ -134,3 +134,10 @@ def test_sjf_saves_gpus_where_long_answers_block_a_serial_server(tmp_path):
     assert saving.gpus_saved == saving.fcfs.gpus - plan.gpus == 1
     fcfs = [queuecast.simulate(replicas=saving.fcfs.gpus - fewer, **settings).summary for fewer in (0, 1)]
     assert fcfs[0].slo_attainment >= 0.9 > fcfs[1].slo_attainment
+
+
+def test_cached_trials_do_not_bring_back_the_source_of_an_earlier_price():
+    settings = {"gpu": "L4", "tp": 1, "requests": 100, "rate": 0.5, "jobs": 1}
+    shipped, own = queuecast.plan(**settings), queuecast.plan(**settings, prices={"L4": 7})
+    assert [any("list price" in note for note in each.notes) for each in (shipped, own)] == [True, False]
+    assert own.cost_per_hour == 7

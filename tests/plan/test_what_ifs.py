@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+import queuecast
+
+SCENARIOS = Path(__file__).parents[2] / "examples" / "scenarios"
+SMALL = {"gpu": "L4", "tp": 1, "requests": 100, "rate": 0.3, "jobs": 1}
+DRAFTS = {"draft_tokens": 3, "acceptance_rate": 0.9}
+
+
+def test_drafts_bring_an_slo_within_reach_that_plain_steps_miss():
+    # An L4 reads Llama-8B's weights in over 50 ms, but a step with these drafts gives 3.4 tokens.
+    plan = queuecast.plan(**SMALL, slo_tpot_ms=45, attainment=0.9, speculation=DRAFTS)
+    assert plan.slo_attainment >= 0.9
+
+
+def test_stable_rate_counts_the_tokens_that_drafts_add():
+    found = queuecast.capacity(gpu="H100", max_seqs=4, requests=100, speculation=DRAFTS, jobs=1)
+    assert found.stable_rate_rps == approx(found.simulated_stable_rate_rps, rel=0.1)
+
+
+def test_capacity_under_a_cap_on_best_effort_work_is_found_and_the_theory_disowned():
+    found = queuecast.capacity(SCENARIOS / "power.toml", replicas=1, requests=60, jobs=1, max_seqs=8)
+    assert any("knows nothing of power.budget_w" in note for note in found.notes)
+
+
+def test_plan_with_kv_tiers_says_that_the_proxy_will_not_take_it():
+    plan = queuecast.plan(**SMALL, kv_tiers={"cpu_gb": 8})
+    assert any("proxy will refuse" in note and "[kv_tiers]" in note for note in plan.notes)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"power": {"budget_w": 5000}}, "power.budget_w is shared out"),
+        (
+            {"speculation": {}, "vllm_args": """--speculative-config '{"num_speculative_tokens": 7}'"""},
+            "Set speculation.draft_tokens",
+        ),
+    ],
+)
+def test_what_a_plan_cannot_honour_is_refused_by_name(settings, message):
+    with pytest.raises(queuecast.InputError, match=message):
+        queuecast.plan(**SMALL, **settings)
