@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from queuecast.cli.output import figure, percent, print_notes, print_table, print_text
+from queuecast.cli.plan_what_ifs import print_resilience, print_schedule
 from queuecast.plan.result import Option, Plan, name_of
 
 _COLUMNS = ["GPUs", "$ an hour", "within SLO"]
@@ -21,8 +22,12 @@ def print_plan(plan: Plan, out: str | None) -> None:
         print_table(
             ["Cost against attainment", *_COLUMNS], ([each.name, *_cells(each)] for each in plan.frontier)
         )
+    if plan.resilience:
+        print_resilience(plan.resilience)
+    if plan.schedule:
+        print_schedule(plan.schedule)
     _print_deployment(plan, out)
-    print_notes([*_remarks(plan), *plan.notes, f"Basis: {plan.basis}. {plan.trust}"])
+    print_notes([*_remarks(plan), *_on_what_ifs(plan), *plan.notes, f"Basis: {plan.basis}. {plan.trust}"])
 
 
 def _cells(option: Option) -> list[str]:
@@ -46,12 +51,18 @@ def _beside(plan: Plan) -> Iterator[tuple[str, Option | None]]:
 
 def _print_deployment(plan: Plan, out: str | None) -> None:
     """Commands are never wrapped, so that they can be pasted."""
-    for pool in plan.fleet:
+    other = plan.schedule.fleet if plan.schedule else []
+    lines = [(pool.gpu, pool.vllm_serve) for pool in plan.fleet]
+    for pool in (*plan.fleet, *(pool for pool in other if (pool.gpu, pool.vllm_serve) not in lines)):
         if pool.vllm_serve:
             sizes = f", for requests of up to {pool.up_to_tokens:,} tokens" if pool.up_to_tokens else ""
-            print_text(f"Start {name_of([pool])}{sizes}, each with:")
+            start = "Start" if pool in plan.fleet else "For the timetable instead, start up to"
+            print_text(f"{start} {name_of([pool])}{sizes}, each with:")
             print(f"  {pool.vllm_serve}\n")
-    if out and plan.fleet[0].role == "colocated":
+    if out and plan.schedule:
+        print_text("The timetable is saved, for your orchestrator to follow. To replay it:")
+        print(f"  queuecast simulate {shlex.quote(out)}\n")
+    elif out and plan.fleet[0].role == "colocated":
         print_text("Put the proxy before them, with a --backend for each replica, in that order:")
         print(f"  queuecast proxy {shlex.quote(out)} --backend URL ...\n")
 
@@ -84,6 +95,13 @@ def _remarks(plan: Plan) -> Iterator[str]:
             yield f"Policy: {saving.policy} saves {saved}."
         else:
             yield f"Policy: none of {', '.join(saving.tried[1:])} saves a GPU against fcfs here."
+
+
+def _on_what_ifs(plan: Plan) -> Iterator[str]:
+    if plan.resilience:
+        yield from (plan.resilience.trust, *plan.resilience.notes)
+    if plan.schedule:
+        yield plan.schedule.trust
 
 
 def _gpus(count: int) -> str:

@@ -14,7 +14,7 @@ from queuecast.plan.lab import Lab
 from queuecast.plan.limit import Capacity
 from queuecast.plan.result import Plan
 from queuecast.plan.table import plan_from_table, read_rates
-from queuecast.plan.terms import USUAL_ATTAINMENT, read_terms, without_fleet
+from queuecast.plan.terms import USUAL_ATTAINMENT, fixed, read_terms, without_fleet
 from queuecast.scenario.load import Source, load_scenario
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.what_ifs import changes_fleet, switched_on
@@ -22,6 +22,7 @@ from queuecast.sim.sweeps import Progress, Runner
 
 File = str | PathLike[str]
 _CHOSEN = ("replicas", "prefill_replicas", "decode_replicas")
+_LEFT_OUT = "This is for a fixed fleet that never fails: [autoscaling] and [faults] were left out."
 _DRAFTS = "--speculative-config"
 
 
@@ -37,6 +38,8 @@ def plan(
     budget: float | None = None,
     spares: int = 0,
     pools: bool = False,
+    schedule: bool = False,
+    period_s: float | None = None,
     table: File | None = None,
     time_limit_s: float | None = None,
     jobs: int | None = None,
@@ -48,9 +51,10 @@ def plan(
 
     It chooses among `gpus` (by default the scenario's, or else all with a price) and the parallel degrees `tps`.
     `prices` are dollars for a GPU-hour by name, or a file of them; `available` is the most GPUs of a type; `budget`
-    is in dollars an hour. `pools` also tries prefill and decode pools. `table` is a file of measured rates in
-    Mélange's format. Other keywords are as for `simulate`. Raises InputError, with the reason and the nearest SLO,
-    if no fleet will do.
+    is in dollars an hour. `pools` also tries prefill and decode pools. `schedule` adds a timetable of replicas,
+    in periods of `period_s`. `table` is a file of measured rates in Mélange's format. Other keywords are as for
+    `simulate`; with `faults`, the plan is also tried with spares and on spot GPUs. Raises InputError, with the
+    reason and the nearest SLO, if no fleet will do.
     """
     if isinstance(gpus, Mapping):  # A scenario's own datasheets go by the same name.
         settings["gpus"], gpus = gpus, list(gpus)
@@ -63,6 +67,8 @@ def plan(
             "budget": budget,
             "spares": spares,
             "pools": pools,
+            "schedule": schedule,
+            "period_s": period_s,
             "table": fspath(table) if isinstance(table, PathLike) else table,
             "time_limit_s": time_limit_s,
         }
@@ -74,13 +80,15 @@ def plan(
             )
     loaded = load_scenario(scenario, settings, sidecar="max_in_flight" not in settings)
     _check_what_ifs(loaded)
-    given = _with_prices(without_fleet(_fixed(loaded)), prices)
+    given = _with_prices(without_fleet(loaded), prices)
     rates = None if terms.table is None else read_rates(terms.table)
     if rates and not (given.trace or given.synthetic):
+        if terms.schedule or given.faults:
+            raise InputError("A schedule, and [faults], are tried by simulation, which needs a --trace.")
         return plan_from_table(rates, given, terms)
     with Runner(jobs, ray) as runner:
         found = checked.checked_plan(given, terms, rates, Lab(runner, progress, checked.STEPS))
-    notes = list(_on_what_ifs(loaded))
+    notes = [*_on_changes(loaded, terms.schedule), *_on_parts(loaded)]
     if flags := parse_vllm_args(loaded.vllm_args).unmodelled:
         notes.append(
             f"These flags of vLLM are not modelled, and are left out of the plan: {', '.join(flags)}."
@@ -104,12 +112,9 @@ def capacity(
     wanted = read_terms({"attainment": attainment}).attainment
     loaded = load_scenario(scenario, settings)
     with Runner(jobs, ray) as runner:
-        found = limit.find_capacity(_fixed(loaded), wanted, Lab(runner, progress, limit.STEPS))
-    return structs.replace(found, notes=(*_on_what_ifs(loaded), *found.notes))
-
-
-def _fixed(scenario: Scenario) -> Scenario:
-    return structs.replace(scenario, autoscaling=None, faults=None)
+        found = limit.find_capacity(fixed(loaded), wanted, Lab(runner, progress, limit.STEPS))
+    left_out = [_LEFT_OUT] * changes_fleet(loaded)
+    return structs.replace(found, notes=(*left_out, *_on_parts(loaded), *found.notes))
 
 
 def _check_what_ifs(scenario: Scenario) -> None:
@@ -123,10 +128,15 @@ def _check_what_ifs(scenario: Scenario) -> None:
         raise InputError(f"A plan does not read {_DRAFTS} in vllm_args. Set speculation.draft_tokens.")
 
 
-def _on_what_ifs(scenario: Scenario) -> Iterator[str]:
-    if changes_fleet(scenario):
-        yield "This is for a fixed fleet that never fails: [autoscaling] and [faults] were left out."
-    if tables := switched_on(_fixed(scenario)):
+def _on_changes(scenario: Scenario, scheduled: bool) -> Iterator[str]:
+    if scenario.autoscaling and not scheduled:
+        yield "The plan is a fixed fleet: [autoscaling] was left out. Add --schedule to see it over time."
+    if scenario.faults:
+        yield "Only the figures under faults have [faults]. The rest, and the saved scenario, never lose a replica."
+
+
+def _on_parts(scenario: Scenario) -> Iterator[str]:
+    if tables := switched_on(fixed(scenario)):
         named = " and ".join(f"[{name}]" for name in tables)
         yield f"Every simulation had {named}. No vllm serve line sets that up, and the theory is rougher with it."
     if scenario.power and scenario.power.budget_w is not None:

@@ -77,10 +77,10 @@ class Check:
         if least > most or not self.market.allows(scaled(fleet, least)):
             return None
         start = min(max(size(fleet), least), most)
-        screened = yield from _least(lambda n: self.might_hold(scaled(fleet, n)), start, least, most)
+        screened = yield from least_passing(lambda n: self.might_hold(scaled(fleet, n)), start, least, most)
         if screened is None:
             return None
-        found = yield from _least(lambda n: self.holds(scaled(fleet, n)), screened, screened, most)
+        found = yield from least_passing(lambda n: self.holds(scaled(fleet, n)), screened, screened, most)
         return None if found is None else scaled(fleet, found)
 
     def grow_pool(self, fleet: Fleet, place: int, under: Fleet) -> Search[Fleet | None]:
@@ -89,7 +89,7 @@ class Check:
         sizes = (with_replicas(fleet, place, n) for n in range(least, least + _MOST_ADDED))
         fleets = [each for each in sizes if market.allows(each) and market.rank(each) < market.rank(under)]
         last = len(fleets) - 1
-        found = yield from _least(lambda i: self.holds(fleets[i]), last, 0, last)
+        found = yield from least_passing(lambda i: self.holds(fleets[i]), last, 0, last)
         return None if found is None else fleets[found]
 
     def shrink(self, fleet: Fleet, *, proved: bool = False) -> Search[Fleet]:
@@ -112,11 +112,13 @@ class Check:
             return (yield from self.holds(smaller))
 
         fewer = fleet[place].replicas - 1
-        found = yield from _least(holds, fewer, 0, fewer)
+        found = yield from least_passing(holds, fewer, 0, fewer)
         return fleet if found is None else with_replicas(fleet, place, found)
 
 
-def _least(test: Callable[[int], Search[bool]], start: int, least: int, most: int) -> Search[int | None]:
+def least_passing(
+    test: Callable[[int], Search[bool]], start: int, least: int, most: int
+) -> Search[int | None]:
     """The least count that passes: by doubling strides from `start`, and then by halves."""
     stride, low, high = ceil((start + 1) / 25), least - 1, most + 1
     count = start

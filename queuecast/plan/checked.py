@@ -13,9 +13,11 @@ from queuecast.plan.demand import demand_of
 from queuecast.plan.fleet import Fleet, Market
 from queuecast.plan.lab import Lab
 from queuecast.plan.options import described
+from queuecast.plan.resilience import check_faults, resilience
 from queuecast.plan.result import Option, Plan, ilp_of
+from queuecast.plan.schedule import periods_of, schedule
 from queuecast.plan.table import Table, on_gap
-from queuecast.plan.terms import Terms
+from queuecast.plan.terms import Terms, fixed
 from queuecast.plan.traffic import traffic_of
 from queuecast.plan.unreachable import why_over_budget, why_unreachable
 from queuecast.plan.words import dollars, has_slo, share, slo_in_words
@@ -27,12 +29,13 @@ from queuecast.scenario.write import as_toml
 from queuecast.sim.notes import on_prices
 from queuecast.traces.trace import Trace
 
-STEPS = search.STEPS + 5
+STEPS = search.STEPS + 6
 _FORESIGHT = ("oracle", "noisy", "logged")
 _SAID_OTHERWISE = ("No queue formed", "would need --max-model-len")
 
 
-def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -> Plan:
+def checked_plan(asked: Scenario, terms: Terms, table: Table | None, lab: Lab) -> Plan:
+    given = fixed(asked)
     make_queue(given)
     make_router(given)
     if table:
@@ -43,6 +46,9 @@ def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -
     traffic = traffic_of(given)
     scenario, demand = _predicting(given, traffic.first), demand_of(given, traffic.first)
     found = candidates(scenario, terms, prices, demand)
+    periods = periods_of(traffic.first, terms.period_s) if terms.schedule else None
+    if asked.faults:
+        check_faults(scenario, asked.faults, found)
     check = Check(scenario, traffic, terms.attainment, Market(available, terms.spares))
     planner = search.Planner(check, found, demand, terms, table, lab)
     if (fleet := planner.cheapest()) is None:
@@ -70,6 +76,8 @@ def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -
     ilp = (
         ilp_of(described(check, planner.packed), planner.packing.bound_per_hour) if planner.packing else None
     )
+    over_time = lab.run(schedule(check, fleet, periods, asked.autoscaling)) if periods else None
+    under_faults = lab.run(resilience(check, fleet, asked.faults)) if asked.faults else None
     lab.finish()
 
     def first(fleets: Iterator[Fleet]) -> Option | None:
@@ -98,6 +106,8 @@ def checked_plan(given: Scenario, terms: Terms, table: Table | None, lab: Lab) -
         separate_pools=first(each for each in held if each[0].role != "colocated"),
         headroom=headroom,
         policy_saving=saving,
+        schedule=over_time,
+        resilience=under_faults,
         prices=prices,
         scenario_toml=as_toml(deployed),
         basis=verdict.basis,

@@ -42,14 +42,20 @@ def _replicas(check: Check, part: Part) -> Replicas:
     )
 
 
-def runners_up(check: Check, plan: Fleet) -> list[Option]:
+def of_each_choice(check: Check, plan: Fleet) -> list[Fleet]:
+    """The plan, and then the cheapest fleet that held of each other choice of GPUs."""
+
     def choice(fleet: Fleet) -> frozenset[tuple[str, int, str]]:
         return frozenset((part.candidate.gpu, part.candidate.tp, part.role) for part in fleet)
 
     best = {choice(plan): plan}
     for fleet in check.held():
         best.setdefault(choice(fleet), fleet)
-    return [described(check, fleet) for fleet in list(best.values())[1 : _RUNNERS_UP + 1]]
+    return list(best.values())
+
+
+def runners_up(check: Check, plan: Fleet) -> list[Option]:
+    return [described(check, fleet) for fleet in of_each_choice(check, plan)[1 : _RUNNERS_UP + 1]]
 
 
 def frontier(check: Check, plan: Fleet) -> list[Option]:

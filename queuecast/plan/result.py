@@ -9,6 +9,9 @@ from msgspec import Struct
 from queuecast.files.atomic import atomic_write
 from queuecast.files.errors import InputError
 from queuecast.hardware.prices import Price
+from queuecast.scenario.autoscaling import Autoscaling
+
+_ON_REQUEST = ("schedule", "resilience")
 
 
 class Replicas(Struct, frozen=True, kw_only=True):
@@ -76,6 +79,83 @@ class PolicySaving(Struct, frozen=True, kw_only=True):
     tried: tuple[str, ...]
 
 
+class Period(Struct, frozen=True, kw_only=True):
+    at_s: float
+    """From the first arrival."""
+    rate_rps: float
+    replicas: list[int]
+    """That serve, in each pool of the schedule's fleet, with the spares."""
+    gpus: int
+    cost_per_hour: float
+    """Of those alone: without replicas that start for the next period, or drain from the last."""
+    slo_attainment: float | None
+    """Of the requests that arrive in it, at the first seed. None if there are none."""
+
+
+class Way(Struct, frozen=True, kw_only=True):
+    """One way to size a fleet over time, simulated on the whole trace and paid for by the GPU time held."""
+
+    name: str
+    cost_per_hour: float
+    """The mean."""
+    cost: float
+    gpu_hours: float
+    starts: int
+    starting_gpu_hours: float
+    """Of `gpu_hours`, those spent on cold starts."""
+    slo_attainment: float
+    meets_slo: bool
+
+
+class Schedule(Struct, frozen=True, kw_only=True):
+    answer: str
+    fleet: list[Replicas]
+    """At its largest. It has other GPUs than the plan where those follow the traffic for less."""
+    period_s: float
+    cold_start_s: float
+    periods: list[Period]
+    timetable: Way
+    fixed: Way
+    """The plan."""
+    autoscaler: Way
+    """On the schedule's fleet."""
+    autoscaling: Autoscaling
+    """That autoscaler's settings."""
+    scenario_toml: str
+    trust: str
+
+    def write_scenario(self, path: str | Path) -> None:
+        """Save the scenario with the timetable, which `simulate` takes."""
+        with atomic_write(path) as file:
+            file.write(self.scenario_toml)
+
+
+class UnderFaults(Struct, frozen=True, kw_only=True):
+    """The plan's fleet with so many spares in each pool. Figures are means over the seeds, and counts are rounded."""
+
+    spot: bool
+    spares: int
+    name: str
+    gpus: int
+    available: bool
+    cost_per_hour: float
+    slo_attainment: float
+    interval: tuple[float, float]
+    """The 95% interval of that mean."""
+    meets_slo: bool
+    replicas_lost: int
+    requests_failed: int
+
+
+class Resilience(Struct, frozen=True, kw_only=True):
+    answer: str
+    seeds: int
+    options: list[UnderFaults]
+    """On demand, and then on spot GPUs if `[faults]` has any; each by rising spares."""
+    trust: str
+    notes: tuple[str, ...]
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     answer: str
     name: str
@@ -101,6 +181,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     """The cheapest fleet of prefill and decode pools, where they were asked for."""
     headroom: Headroom | None = None
     policy_saving: PolicySaving | None = None
+    schedule: Schedule | None = None
+    """Where it was asked for."""
+    resilience: Resilience | None = None
+    """Where the scenario has `[faults]`."""
     prices: dict[str, Price]
     """Of every GPU type that was considered."""
     scenario_toml: str | None = None
@@ -114,7 +198,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         found: dict[str, Any] = msgspec.to_builtins(self)
-        return found
+        return {name: value for name, value in found.items() if value is not None or name not in _ON_REQUEST}
 
     def write_scenario(self, path: str | Path) -> None:
         """Save the scenario, which `simulate` and `proxy` both take."""

@@ -22,6 +22,8 @@ class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     budget: Annotated[float, Meta(gt=0, le=1e15)] | None = None
     spares: Annotated[int, Meta(ge=0, le=100)] = 0
     pools: bool = False
+    schedule: bool = False
+    period_s: Annotated[float, Meta(ge=1, le=1e9)] | None = None
     table: str | None = None
     time_limit_s: Annotated[float, Meta(ge=0, le=1e6)] = 10.0
 
@@ -30,7 +32,14 @@ def read_terms(given: Mapping[str, object]) -> Terms:
     attainment = given.get("attainment")
     if isinstance(attainment, int | float) and 1 < attainment <= 100:
         raise InputError(f"attainment is {attainment:g}; expected a fraction, such as {attainment / 100:g}.")
+    if given.get("period_s") is not None and not given.get("schedule"):
+        raise InputError("period_s is the length of a schedule's periods. Add --schedule.")
     return convert({name: value for name, value in given.items() if value is not None}, Terms, "")
+
+
+def fixed(scenario: Scenario) -> Scenario:
+    """With replicas that neither come nor go."""
+    return structs.replace(scenario, autoscaling=None, faults=None)
 
 
 def without_fleet(scenario: Scenario) -> Scenario:

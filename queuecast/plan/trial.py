@@ -7,15 +7,17 @@ from msgspec import Struct, structs
 
 from queuecast.files.cache import stamp
 from queuecast.hardware.profile import Errors
-from queuecast.plan.traffic import Traffic
+from queuecast.plan.traffic import Traffic, slos_ms
 from queuecast.scenario.pools import build_pools
 from queuecast.scenario.scenario import Scenario
+from queuecast.scenario.what_ifs import changes_fleet
 from queuecast.scenario.workload import Workloads
 from queuecast.sim.notes import on_prices
 from queuecast.sim.run import run_scenario
 from queuecast.sim.summary import Spread
+from queuecast.sim.what_ifs import Losses, Rental
 from queuecast.traces.log import OK, RequestLog
-from queuecast.traces.trace import Trace, whole_microseconds
+from queuecast.traces.trace import Floats, Trace, whole_microseconds
 
 _QUANTILES = np.linspace(0, 1, 1001)
 
@@ -27,10 +29,16 @@ class Trial:
     """In place of the scenario's own."""
     speedup: float = 1.0
     quantiles: bool = False
+    starts_s: tuple[float, ...] = ()
+    """Of periods whose misses are to be counted, from the first arrival."""
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
     attainment: float
+    interval: tuple[float, float] | None
+    """Of the attainment, with several seeds."""
+    missed: tuple[int, ...]
+    """Of the first seed's requests, in each of the trial's periods."""
     served: float
     """The share of the requests that were not rejected."""
     queue_grows: bool
@@ -43,6 +51,9 @@ class Verdict(Struct, frozen=True, kw_only=True):
     ttft_quantiles_ms: tuple[float, ...]
     """By thousandths, where the trial asked for them."""
     tpot_quantiles_ms: tuple[float, ...]
+    rental: Rental | None
+    starts: int
+    losses: Losses | None
     basis: str
     trust: str
     errors: Errors | None
@@ -75,6 +86,8 @@ def run_trial(trial: Trial) -> Verdict:
     ttft_ms, tpot_ms = _quantiles_ms(log) if trial.quantiles and summary.completed else ((), ())
     return Verdict(
         attainment=summary.slo_attainment or 0.0,
+        interval=result.intervals.get("slo_attainment"),
+        missed=_missed(scenario, log, trial.starts_s) if trial.starts_s else (),
         served=summary.completed / summary.requests,
         queue_grows=result.queue_grows,
         ttft_ms=summary.ttft_ms,
@@ -84,6 +97,9 @@ def run_trial(trial: Trial) -> Verdict:
         peak_kv_usage=summary.peak_kv_usage,
         ttft_quantiles_ms=ttft_ms,
         tpot_quantiles_ms=tpot_ms,
+        rental=summary.rental,
+        starts=summary.autoscaling.starts if summary.autoscaling else 0,
+        losses=summary.faults,
         basis=result.basis,
         trust=result.trust,
         errors=result.errors,
@@ -91,20 +107,33 @@ def run_trial(trial: Trial) -> Verdict:
     )
 
 
+def _tpot_s(log: RequestLog) -> Floats:
+    return np.asarray((log.e2e_s - log.ttft_s) / np.maximum(log.output_tokens - 1, 1))
+
+
+def _missed(scenario: Scenario, log: RequestLog, starts_s: tuple[float, ...]) -> tuple[int, ...]:
+    ttft_ms, tpot_ms = slos_ms(scenario, log.trace)
+    met = (log.status == OK) & (1e3 * log.ttft_s <= ttft_ms) & (1e3 * _tpot_s(log) <= tpot_ms)
+    periods = np.searchsorted(starts_s, log.arrival_s[~met] - log.arrival_s.min(), side="right")
+    return tuple(np.bincount(periods, minlength=len(starts_s) + 1)[1:].tolist())
+
+
 def _quantiles_ms(log: RequestLog) -> tuple[tuple[float, ...], ...]:
     done = log.status == OK
-    tpot_s = (log.e2e_s - log.ttft_s) / np.maximum(log.output_tokens - 1, 1)
     return tuple(
         tuple(np.quantile(1e3 * each[done], _QUANTILES, method="higher").tolist())
-        for each in (log.ttft_s, tpot_s)
+        for each in (log.ttft_s, _tpot_s(log))
     )
 
 
 def trial_key(trial: Trial) -> object:
-    """All that a verdict depends on. A file that the scenario names counts by its size and its time."""
+    """All that a verdict depends on. A file that the scenario names counts by its size and its time.
+    Prices count only where replicas come and go, since only then does the verdict have a cost.
+    """
     scenario = trial.scenario
     files = [scenario.predictor_weights, scenario.profile, scenario.model]
     files += [name for entry in scenario.fleet for name in (entry.profile, entry.model)]
     stamps = [stamp(name) for name in files]
-    unpriced = structs.replace(scenario, prices={}, price=None)
-    return "trial", unpriced, trial.traffic.digest, trial.speedup, trial.quantiles, stamps
+    if not changes_fleet(scenario):
+        scenario = structs.replace(scenario, prices={}, price=None)
+    return "trial", scenario, trial.traffic.digest, trial.speedup, trial.quantiles, trial.starts_s, stamps

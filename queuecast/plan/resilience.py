@@ -1,0 +1,122 @@
+"""The plan under the scenario's faults: what a spare buys, and whether spot GPUs pay."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from msgspec import structs
+
+from queuecast.files.errors import InputError
+from queuecast.plan.candidates import Candidate
+from queuecast.plan.check import Check
+from queuecast.plan.fleet import Fleet, size
+from queuecast.plan.lab import Search
+from queuecast.plan.options import described
+from queuecast.plan.result import Resilience, UnderFaults
+from queuecast.plan.traffic import traffic_of
+from queuecast.plan.trial import Trial, Verdict
+from queuecast.plan.words import dollars, share
+from queuecast.scenario.faults import Faults
+from queuecast.scenario.pools import build_pools
+from queuecast.scenario.scenario import MAX_REPLICAS, Scenario
+
+_SPARES = (0, 1, 2)
+_USUAL_SEEDS = 5
+_FEW_LOSSES = 10
+_TRUST = (
+    "Faults are a model, which no measurement backs. It assumes that a loss is noticed at once, and that random "
+    "losses are independent; real ones come together. Each figure is the mean of {seeds} seeds."
+)
+
+
+def check_faults(scenario: Scenario, faults: Faults, found: Sequence[Candidate]) -> None:
+    """Before the search, and not after it."""
+    if faults.spot_price is not None and len({each.gpu for each in found}) > 1:
+        raise InputError(
+            "faults.spot_price is the price of one kind of GPU, and the plan chooses among several. "
+            "Use faults.spot_discount, or name one with --gpus."
+        )
+    build_pools(structs.replace(scenario, fleet=(found[0].entry,), faults=structs.replace(faults, losses=())))
+
+
+def resilience(check: Check, fleet: Fleet, given: Faults) -> Search[Resilience]:
+    """Every option meets the same faults, as far as it has the replicas that they strike."""
+    scenario = check.scenario_with(fleet)
+    seeds = scenario.seeds if scenario.seeds > 1 else _USUAL_SEEDS
+    traffic = traffic_of(structs.replace(scenario, seeds=seeds))
+    faults = structs.replace(given, losses=tuple(each for each in given.losses if each.replica < size(fleet)))
+    markets = {False: structs.replace(faults, on_demand_replicas=MAX_REPLICAS)}
+    if faults.spot_life_s or faults.spot_price is not None or faults.spot_discount is not None:
+        markets[True] = faults
+    cases = [(spot, n) for spot in markets for n in sorted({*_SPARES, faults.spares, check.market.spares})]
+    verdicts = yield [
+        Trial(structs.replace(scenario, faults=structs.replace(markets[spot], spares=spares)), traffic)
+        for spot, spares in cases
+    ]
+    options = [_option(check, fleet, *case, verdict) for case, verdict in zip(cases, verdicts, strict=True)]
+    return Resilience(
+        answer=_answer(options, check.attainment),
+        seeds=seeds,
+        options=options,
+        trust=_TRUST.format(seeds=seeds),
+        notes=tuple(_notes(given, faults, options, seeds)),
+    )
+
+
+def _option(check: Check, fleet: Fleet, spot: bool, spares: int, verdict: Verdict) -> UnderFaults:
+    assert verdict.rental is not None
+    assert verdict.losses is not None
+    market = replace(check.market, spares=spares)
+    option = described(Check(check.scenario, check.traffic, check.attainment, market), fleet)
+    return UnderFaults(
+        spot=spot,
+        spares=spares,
+        name=option.name,
+        gpus=option.gpus,
+        available=market.allows(fleet),
+        cost_per_hour=round(verdict.rental.cost_per_hour or 0.0, 9),
+        slo_attainment=verdict.attainment,
+        interval=verdict.interval or (verdict.attainment, verdict.attainment),
+        meets_slo=verdict.holds(check.attainment),
+        replicas_lost=verdict.losses.deaths + verdict.losses.reclaims,
+        requests_failed=verdict.losses.failed,
+    )
+
+
+def _answer(options: Sequence[UnderFaults], attainment: float) -> str:
+    def cheapest(spot: bool) -> UnderFaults | None:
+        holding = (each for each in options if each.spot == spot and each.meets_slo and each.available)
+        return min(holding, key=lambda each: each.cost_per_hour, default=None)
+
+    def said(option: UnderFaults) -> str:
+        spares = f"{option.spares or 'no'} spare{'s' * (option.spares != 1)}"
+        return f"with {spares}, for {dollars(option.cost_per_hour)} an hour"
+
+    usual, spot, goal = cheapest(spot=False), cheapest(spot=True), share(attainment)
+    first = (
+        f"Under these faults, the plan reaches {goal} on demand {said(usual)}."
+        if usual
+        else f"Under these faults, the plan falls short of {goal} on demand with any of the spares that it can have."
+    )
+    if not options[-1].spot:
+        return first
+    if spot is None:
+        return f"{first} On spot GPUs it falls short with any of the spares tried."
+    pays = usual is None or spot.cost_per_hour < usual.cost_per_hour
+    return f"{first} Spot GPUs {'pay' if pays else 'do not pay'}: they reach it {said(spot)}."
+
+
+def _notes(given: Faults, faults: Faults, options: Sequence[UnderFaults], seeds: int) -> Iterator[str]:
+    if len(faults.losses) < len(given.losses):
+        yield "Those of faults.losses that name a replica which the plan does not have were left out."
+    if faults.mean_life_s or faults.spot_life_s:
+        if seeds * max(each.replicas_lost for each in options) < _FEW_LOSSES:
+            yield "So few replicas were lost that chance decides the figures. Raise --seeds or --requests."
+    elif not any(each.replicas_lost for each in options):
+        yield "No replica was lost. Give [faults] a mean_life_s, a spot_life_s, or losses within the trace."
+    priced = faults.spot_price is not None or faults.spot_discount is not None
+    if faults.spot_life_s and not priced:
+        yield "Spot replicas cost the full price here. Set faults.spot_price or faults.spot_discount."
+    elif priced and not faults.spot_life_s:
+        yield "Spot replicas are never reclaimed here, which flatters them. Set faults.spot_life_s."
+    if not all(each.available for each in options):
+        yield "Some of the spares would take more GPUs than are available."
