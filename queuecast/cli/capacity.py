@@ -1,5 +1,6 @@
 """`queuecast capacity`."""
 
+from math import floor
 from typing import TYPE_CHECKING, Any
 
 from queuecast.cli.flags import RUNNER_FLAGS, Flag, read_line
@@ -35,6 +36,11 @@ def run(words: list[str]) -> None:
         _print(found)
 
 
+def attained(share: float | None) -> str:
+    """Rounded down, so that a fleet which just misses 99% never reads as if it met it."""
+    return percent(share if share is None or share < 0.001 else floor(share * 1000 + 1e-6) / 1000)
+
+
 def _print(found: "Capacity") -> None:
     print_text(found.answer)
     print()
@@ -60,7 +66,7 @@ def _print(found: "Capacity") -> None:
         (
             [
                 figure(point.rate_rps),
-                percent(point.slo_attainment),
+                attained(point.slo_attainment),
                 figure(point.ttft_ms.p99),
                 figure(point.tpot_ms.p99),
                 figure(point.e2e_s.mean),

@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from queuecast.cli.output import figure, percent, print_notes, print_table, print_text
+from queuecast.cli.capacity import attained
+from queuecast.cli.output import figure, print_notes, print_table, print_text
 from queuecast.cli.plan_what_ifs import print_resilience, print_schedule
 from queuecast.plan.result import Option, Plan, name_of
 
@@ -14,7 +15,7 @@ def print_plan(plan: Plan, out: str | None) -> None:
     print_text(plan.answer)
     print()
     rows = [
-        ["Plan", plan.name, figure(plan.gpus), f"{plan.cost_per_hour:,.2f}", percent(plan.slo_attainment)]
+        ["Plan", plan.name, figure(plan.gpus), f"{plan.cost_per_hour:,.2f}", attained(plan.slo_attainment)]
     ]
     rows += [[label, option.name, *_cells(option)] for label, option in _beside(plan) if option]
     print_table(["", "replicas", *_COLUMNS], rows, labels=2)
@@ -31,7 +32,7 @@ def print_plan(plan: Plan, out: str | None) -> None:
 
 
 def _cells(option: Option) -> list[str]:
-    return [figure(option.gpus), f"{option.cost_per_hour:,.2f}", percent(option.slo_attainment)]
+    return [figure(option.gpus), f"{option.cost_per_hour:,.2f}", attained(option.slo_attainment)]
 
 
 def _beside(plan: Plan) -> Iterator[tuple[str, Option | None]]:

@@ -2,7 +2,8 @@
 
 from itertools import groupby
 
-from queuecast.cli.output import figure, percent, print_table, print_text
+from queuecast.cli.capacity import attained
+from queuecast.cli.output import figure, print_table, print_text
 from queuecast.plan.result import Resilience, Schedule
 
 
@@ -17,7 +18,7 @@ def print_schedule(schedule: Schedule) -> None:
                 label,
                 way.name,
                 f"{way.cost_per_hour:,.2f}",
-                percent(way.slo_attainment),
+                attained(way.slo_attainment),
                 *map(figure, (way.gpu_hours, way.starting_gpu_hours, way.starts)),
             ]
             for label, way in ways.items()
@@ -34,7 +35,7 @@ def print_schedule(schedule: Schedule) -> None:
                     " + ".join(map(figure, step[0].replicas)),
                     f"{step[0].cost_per_hour:,.2f}",
                     figure(max(period.rate_rps for period in step)),
-                    percent(
+                    attained(
                         min((p.slo_attainment for p in step if p.slo_attainment is not None), default=None)
                     ),
                 ]
@@ -54,8 +55,8 @@ def print_resilience(resilience: Resilience) -> None:
                 figure(option.spares),
                 figure(option.gpus),
                 f"{option.cost_per_hour:,.2f}",
-                percent(option.slo_attainment),
-                " to ".join(map(percent, option.interval)),
+                attained(option.slo_attainment),
+                " to ".join(map(attained, option.interval)),
                 figure(option.replicas_lost),
             ]
             for option in resilience.options

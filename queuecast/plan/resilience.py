@@ -7,9 +7,9 @@ from msgspec import structs
 
 from queuecast.files.errors import InputError
 from queuecast.plan.candidates import Candidate
-from queuecast.plan.check import Check
+from queuecast.plan.check import Check, least_passing
 from queuecast.plan.fleet import Fleet, size
-from queuecast.plan.lab import Search
+from queuecast.plan.lab import Search, ask, together
 from queuecast.plan.options import described
 from queuecast.plan.result import Resilience, UnderFaults
 from queuecast.plan.traffic import traffic_of
@@ -22,8 +22,9 @@ from queuecast.scenario.scenario import MAX_REPLICAS, Scenario
 _SPARES = (0, 1, 2)
 _USUAL_SEEDS = 5
 _FEW_LOSSES = 10
+_HOPELESS = "with any spares that were tried and can be had"
 _TRUST = (
-    "Faults are a model, which no measurement backs. It assumes that a loss is noticed at once, and that random "
+    "Faults are a model, which no measurement backs. The model assumes that a loss is noticed at once, and that random "
     "losses are independent; real ones come together. Each figure is the mean of {seeds} seeds."
 )
 
@@ -47,12 +48,27 @@ def resilience(check: Check, fleet: Fleet, given: Faults) -> Search[Resilience]:
     markets = {False: structs.replace(faults, on_demand_replicas=MAX_REPLICAS)}
     if faults.spot_life_s or faults.spot_price is not None or faults.spot_discount is not None:
         markets[True] = faults
-    cases = [(spot, n) for spot in markets for n in sorted({*_SPARES, faults.spares, check.market.spares})]
-    verdicts = yield [
-        Trial(structs.replace(scenario, faults=structs.replace(markets[spot], spares=spares)), traffic)
-        for spot, spares in cases
-    ]
-    options = [_option(check, fleet, *case, verdict) for case, verdict in zip(cases, verdicts, strict=True)]
+    shown = sorted({*_SPARES, faults.spares, check.market.spares})
+
+    def tried(spot: bool, spares: int) -> Search[UnderFaults]:
+        spared = structs.replace(scenario, faults=structs.replace(markets[spot], spares=spares))
+        return _option(check, fleet, spot, spares, (yield from ask(Trial(spared, traffic))))
+
+    def in_market(spot: bool) -> Search[list[UnderFaults]]:
+        """If those spares are too few, also the fewest that do, up to as many again as the largest pool has."""
+
+        def holds(spares: int) -> Search[bool]:
+            return (yield from tried(spot, spares)).meets_slo
+
+        found = yield from together(tried(spot, spares) for spares in shown)
+        if not any(each.meets_slo for each in found):
+            least, most = shown[-1] + 1, shown[-1] + max(part.replicas for part in fleet)
+            found.append(
+                (yield from tried(spot, (yield from least_passing(holds, least, least, most)) or most))
+            )
+        return found
+
+    options = [option for found in (yield from together(map(in_market, markets))) for option in found]
     return Resilience(
         answer=_answer(options, check.attainment),
         seeds=seeds,
@@ -95,12 +111,12 @@ def _answer(options: Sequence[UnderFaults], attainment: float) -> str:
     first = (
         f"Under these faults, the plan reaches {goal} on demand {said(usual)}."
         if usual
-        else f"Under these faults, the plan falls short of {goal} on demand with any of the spares that it can have."
+        else f"Under these faults, the plan falls short of {goal} on demand {_HOPELESS}."
     )
     if not options[-1].spot:
         return first
     if spot is None:
-        return f"{first} On spot GPUs it falls short with any of the spares tried."
+        return f"{first} On spot GPUs it falls short {_HOPELESS}."
     pays = usual is None or spot.cost_per_hour < usual.cost_per_hour
     return f"{first} Spot GPUs {'pay' if pays else 'do not pay'}: they reach it {said(spot)}."
 
@@ -119,4 +135,4 @@ def _notes(given: Faults, faults: Faults, options: Sequence[UnderFaults], seeds:
     elif priced and not faults.spot_life_s:
         yield "Spot replicas are never reclaimed here, which flatters them. Set faults.spot_life_s."
     if not all(each.available for each in options):
-        yield "Some of the spares would take more GPUs than are available."
+        yield "Spares that would take more GPUs than are available are shown, but never advised."

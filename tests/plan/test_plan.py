@@ -125,11 +125,11 @@ def test_impossible_request_gets_its_reason(change, message):
 
 
 def test_sjf_saves_gpus_where_long_answers_block_a_serial_server(tmp_path):
-    rows = ["50,100,write a long essay" if i % 3 == 1 else "10,10,yes or no?" for i in range(300)]
-    (trace := tmp_path / "trace.csv").write_text("\n".join(["input_tokens,output_tokens,prompt", *rows]))
+    rows = ["50,100" if i % 3 == 1 else "10,10" for i in range(300)]
+    (trace := tmp_path / "trace.csv").write_text("\n".join(["input_tokens,output_tokens", *rows]))
     settings = {"trace": trace, "rate": 3, "gpu": "H100", "tp": 1, "max_in_flight": 1, "slo_ttft_ms": 700}
     plan = queuecast.plan(attainment=0.9, policy="sjf", jobs=1, **settings)
-    assert tomllib.loads(plan.scenario_toml)["predictor"] == "learned"
+    assert tomllib.loads(plan.scenario_toml)["predictor"] == "history"
     saving = plan.policy_saving
     assert saving.gpus_saved == saving.fcfs.gpus - plan.gpus == 1
     fcfs = [queuecast.simulate(replicas=saving.fcfs.gpus - fewer, **settings).summary for fewer in (0, 1)]
