@@ -25,9 +25,18 @@ FLAGS = {
     "spares": Flag(_WHOLE, "Replicas that may be lost without missing the SLO. [default: 0]", "Fleet"),
     "table": Flag(_TEXT, "Measured rates in Mélange's format, in place of simulated ones.", "Fleet", "FILE"),
     "time_limit_s": Flag(_NUMBER, "For the ILP's solver. [default: 10]", "Fleet"),
+    "schedule": Flag(
+        frozenset([bool]), "Also a timetable of replicas, beside the fixed fleet and an autoscaler.", "Fleet"
+    ),
+    "period_s": Flag(_NUMBER, "Of that timetable. By default up to 24 periods of a round length.", "Fleet"),
     "pools": Flag(frozenset([bool]), "Also try separate pools.", "Prefill and decode pools"),
     "attainment": ATTAINMENT,
-    "out": Flag(_TEXT, "Save the plan as a scenario, for simulate and proxy.", "Results", "FILE"),
+    "out": Flag(
+        _TEXT,
+        "Save it as a scenario for simulate and proxy; with --schedule, the timetable.",
+        "Results",
+        "FILE",
+    ),
     "report": REPORT,
     **RUNNER_FLAGS,
 }
@@ -50,7 +59,7 @@ def run(words: list[str]) -> None:
     with progress_bar("Planning") as progress:
         found = plan(line.scenario, progress=progress, **options)
     if out is not None:
-        found.write_scenario(out)
+        (found.schedule or found).write_scenario(out)
     if report is not None:
         from queuecast.dashboard.content.fleets import plan_details, plan_lead
         from queuecast.dashboard.report import write_report

@@ -70,17 +70,23 @@ class Check:
         fleets = [fleet for fleet, verdict in self.verdicts.items() if verdict.holds(self.attainment)]
         return sorted(fleets, key=lambda fleet: (self.market.rank(fleet), size(fleet)))
 
-    def fit(self, fleet: Fleet, most: int, least: int | None = None) -> Search[Fleet | None]:
-        """The smallest fleet in the same proportions that holds, with no more replicas than `most`."""
+    def fit(self, fleet: Fleet, most: int, least: int | None = None, slack: int = 0) -> Search[Fleet | None]:
+        """The smallest fleet in the same proportions that holds, with no more replicas than `most`; or one with
+        up to `slack` more than it needs, which takes fewer trials.
+        """
         scaled = self.market.scaled
         least, most = least or len(fleet), size(scaled(fleet, most))
         if least > most or not self.market.allows(scaled(fleet, least)):
             return None
         start = min(max(size(fleet), least), most)
-        screened = yield from least_passing(lambda n: self.might_hold(scaled(fleet, n)), start, least, most)
+        screened = yield from least_passing(
+            lambda n: self.might_hold(scaled(fleet, n)), start, least, most, slack
+        )
         if screened is None:
             return None
-        found = yield from least_passing(lambda n: self.holds(scaled(fleet, n)), screened, screened, most)
+        found = yield from least_passing(
+            lambda n: self.holds(scaled(fleet, n)), screened, screened, most, slack
+        )
         return None if found is None else scaled(fleet, found)
 
     def grow_pool(self, fleet: Fleet, place: int, under: Fleet) -> Search[Fleet | None]:
@@ -117,12 +123,12 @@ class Check:
 
 
 def least_passing(
-    test: Callable[[int], Search[bool]], start: int, least: int, most: int
+    test: Callable[[int], Search[bool]], start: int, least: int, most: int, slack: int = 0
 ) -> Search[int | None]:
-    """The least count that passes: by doubling strides from `start`, and then by halves."""
+    """The least count that passes: by doubling strides from `start`, and then by halves, to within `slack`."""
     stride, low, high = ceil((start + 1) / 25), least - 1, most + 1
     count = start
-    while high - low > 1:
+    while high - low > 1 + slack * (least <= low and high <= most):
         if (yield from test(count)):
             high = count
         else:

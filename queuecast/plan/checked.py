@@ -85,8 +85,9 @@ def checked_plan(asked: Scenario, terms: Terms, table: Table | None, lab: Lab) -
 
     shown_rps = round(demand.rate_rps, 2) or demand.rate_rps
     answer = (
-        f"Rent {option.name} for {dollars(option.cost_per_hour)} an hour: at {shown_rps:,g} requests a "
-        f"second, {share(verdict.attainment)} of requests are {slo_in_words(scenario)}"
+        f"Rent {option.name} for {dollars(option.cost_per_hour)} an hour: at {shown_rps:,g} "
+        f"request{'s' * (shown_rps != 1)} a second, "
+        f"{share(verdict.attainment)} of requests are {slo_in_words(scenario)}"
     )
     return Plan(
         answer=answer + ("." if stable else _only_briefly(traffic.first, sustained)),

@@ -26,6 +26,8 @@ _SETTLED = 20
 _MOST_REPEATED_REQUESTS = 30_000
 _LEAST_REPEATS = 4
 _MOST_GROWTH = 4
+_SLACK = 0.02
+"""A fleet that stands beside the plan is sized to within this."""
 
 
 def step_error(verdict: Verdict) -> float | None:
@@ -92,7 +94,7 @@ def fill_frontier(check: Check, fleet: Fleet) -> Search[None]:
 def _grown(check: Check, fleet: Fleet, guess: int) -> Search[Found | None]:
     """In proportion or, where that costs less, by its cheapest replicas alone. Past the GPUs available if it must."""
     start = check.market.scaled(fleet, guess) if len(fleet) == 1 else fleet
-    grown = yield from check.fit(start, _MOST_GROWTH * guess + 4, least=size(fleet))
+    grown = yield from check.fit(start, _MOST_GROWTH * guess + 4, size(fleet), int(_SLACK * guess))
     if grown is None and check.market.available:
         check.market = Market({}, check.market.spares)
         return (yield from _grown(check, fleet, guess))

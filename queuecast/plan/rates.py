@@ -15,7 +15,8 @@ from queuecast.plan.trial import Trial
 from queuecast.scenario.scenario import Scenario
 from queuecast.traces.trace import Ints
 
-_LEAST_REQUESTS, _MOST_REQUESTS = 400, 2000
+_LEAST_REQUESTS, _USUAL_REQUESTS, _MOST_REQUESTS = 150, 400, 2000
+"""Of a run. Rates only guide the search, so a short trace gets runs that cost less than its check."""
 _TURNOVERS = 6
 """A run is to fill and empty the batch so many times."""
 _PRECISION = 1.1
@@ -97,7 +98,8 @@ class Rates:
         demand = self._demand
         fluid, rate_rps = estimate(candidate.pool, demand, rows)
         running = fluid.running * (rate_rps / fluid.stable_rate_rps) ** 2
-        requests = max(_LEAST_REQUESTS, min(round(_TURNOVERS * running), _MOST_REQUESTS, len(demand.trace)))
+        least = min(_USUAL_REQUESTS, max(_LEAST_REQUESTS, len(demand.trace) // 2))
+        requests = max(least, min(round(_TURNOVERS * running), _MOST_REQUESTS, len(demand.trace)))
         traffic = Traffic.of(sample(demand.trace, rows, requests))
         scenario = structs.replace(self._scenario, fleet=(candidate.entry,))
 

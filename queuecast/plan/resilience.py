@@ -22,6 +22,7 @@ from queuecast.scenario.scenario import MAX_REPLICAS, Scenario
 _SPARES = (0, 1, 2)
 _USUAL_SEEDS = 5
 _FEW_LOSSES = 10
+_BY_CHANCE = " But so few random losses fall in this trace that chance decides: raise --seeds or --requests."
 _HOPELESS = "with any spares that were tried and can be had"
 _TRUST = (
     "Faults are a model, which no measurement backs. The model assumes that a loss is noticed at once, and that random "
@@ -69,12 +70,14 @@ def resilience(check: Check, fleet: Fleet, given: Faults) -> Search[Resilience]:
         return found
 
     options = [option for found in (yield from together(map(in_market, markets))) for option in found]
+    replica_s = seeds * size(fleet) * (traffic.first.span_s or 0)
+    shortest_life_s = min(filter(None, (faults.mean_life_s, faults.spot_life_s)), default=0.0)
     return Resilience(
-        answer=_answer(options, check.attainment),
+        answer=_answer(options, check.attainment) + _BY_CHANCE * (replica_s < _FEW_LOSSES * shortest_life_s),
         seeds=seeds,
         options=options,
         trust=_TRUST.format(seeds=seeds),
-        notes=tuple(_notes(given, faults, options, seeds)),
+        notes=tuple(_notes(given, faults, options)),
     )
 
 
@@ -121,13 +124,10 @@ def _answer(options: Sequence[UnderFaults], attainment: float) -> str:
     return f"{first} Spot GPUs {'pay' if pays else 'do not pay'}: they reach it {said(spot)}."
 
 
-def _notes(given: Faults, faults: Faults, options: Sequence[UnderFaults], seeds: int) -> Iterator[str]:
+def _notes(given: Faults, faults: Faults, options: Sequence[UnderFaults]) -> Iterator[str]:
     if len(faults.losses) < len(given.losses):
         yield "Those of faults.losses that name a replica which the plan does not have were left out."
-    if faults.mean_life_s or faults.spot_life_s:
-        if seeds * max(each.replicas_lost for each in options) < _FEW_LOSSES:
-            yield "So few replicas were lost that chance decides the figures. Raise --seeds or --requests."
-    elif not any(each.replicas_lost for each in options):
+    if not (faults.mean_life_s or faults.spot_life_s or any(each.replicas_lost for each in options)):
         yield "No replica was lost. Give [faults] a mean_life_s, a spot_life_s, or losses within the trace."
     priced = faults.spot_price is not None or faults.spot_discount is not None
     if faults.spot_life_s and not priced:

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+from queuecast.cli.capacity import attained
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SLO = "--slo-ttft-ms", 2000, "--slo-tpot-ms", 80
 
@@ -27,6 +29,35 @@ def test_saved_plan_simulates_alike_from_another_folder(cli, tmp_path, monkeypat
     assert (run["slo_attainment"], run["cost_per_hour"]) == (plan["slo_attainment"], 2 * plan["gpus"])
     for key in "gpu", "tp", "replicas", "role":
         assert [pool[key] for pool in run["fleet"]] == [pool[key] for pool in plan["fleet"]]
+
+
+def test_schedule_is_saved_as_a_scenario_that_costs_what_was_said(cli, tmp_path):
+    rows = [f"{at},20,50" for at in [*range(0, 200, 10), *range(100, 200, 10)]]
+    (trace := tmp_path / "trace.csv").write_text("\n".join(["arrival_s,input_tokens,output_tokens", *rows]))
+    words = (
+        "plan",
+        "--trace",
+        trace,
+        "--gpu",
+        "H100",
+        "--tp",
+        1,
+        "--max-seqs",
+        1,
+        "--slo-ttft-ms",
+        200,
+        "--schedule",
+    )
+    words += "--period-s", 100, "--autoscaling.cold-start-s", 10, "--faults.mean-life-s", 1e9, "--jobs", 1
+    plan = cli(*words, "--out", tmp_path / "day.toml", "--json")
+    timetable, run = plan["schedule"]["timetable"], cli("simulate", tmp_path / "day.toml", "--json")
+    assert run["rental"]["cost"] == timetable["cost"] < plan["schedule"]["fixed"]["cost"]
+    text = cli(*words)
+    assert all(said in text for said in ("0:01:40", "A schedule is a model", "Faults are a model"))
+
+
+def test_fleet_that_just_misses_never_reads_as_if_it_held():
+    assert [attained(share) for share in (0.9896, 0.99, 1)] == ["98.9%", "99.0%", "100.0%"]
 
 
 def test_plan_never_overwrites_its_trace(cli, tmp_path):

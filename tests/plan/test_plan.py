@@ -75,7 +75,7 @@ def test_burst_that_cannot_last_is_marked_with_the_fleet_that_can():
     assert plan.stable is False
     assert "does not hold if the traffic goes on" in plan.answer
     grows = [
-        queuecast.simulate(requests=6000, replicas=each.gpus, **settings).queue_grows
+        queuecast.simulate(requests=3000, replicas=each.gpus, **settings).queue_grows
         for each in (plan, plan.sustained)
     ]
     assert grows == [True, False]

@@ -116,6 +116,11 @@ def test_one_spare_covers_one_loss_and_spot_gpus_pay_at_half_the_price(plan_for)
     assert any("left out" in note for note in found.notes)
 
 
+def test_spot_gpus_that_a_short_trace_never_reclaims_are_not_advised_without_a_warning(plan_for):
+    faults = {"spot_life_s": 86_400, "spot_discount": 0.5}
+    assert "chance decides" in plan_for([1], faults=faults).resilience.answer
+
+
 def test_more_spares_are_tried_where_two_are_too_few(plan_for):
     faults = {"losses": [{"at_s": 55, "replica": each} for each in range(3)], "replace": False}
     found = plan_for([3], faults=faults).resilience
