@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
@@ -99,7 +100,9 @@ def serve(port: int, launch: Launch, ready: Callable[[str], None]) -> None:
     sys.argv[0] = os.path.abspath(sys.argv[0])  # noqa: PTH100
     # In an empty folder, no name of a model can turn out to be a path.
     with tempfile.TemporaryDirectory(prefix="queuecast-") as empty, chdir(empty):
-        app = st.App(script, lifespan=lifespan, middleware=[Middleware(OwnPagesOnly)])
+        # Streamlit's and Plotly's scripts are 10 MB, which a forwarded port would feel.
+        middleware = [Middleware(OwnPagesOnly), Middleware(GZipMiddleware, compresslevel=1)]
+        app = st.App(script, lifespan=lifespan, middleware=middleware)
         app.run(config=_OPTIONS | {"server.port": port})
 
 

@@ -92,7 +92,7 @@ class Visitor:
     def rerun(self):
         before = self.page.evaluate("window.runs")
         yield
-        self.page.wait_for_function(f"() => window.runs > {before}")
+        self.page.wait_for_function(f"() => window.runs > {before}", polling=100)
         self.page.wait_for_selector(_IDLE)
 
     def go(self, title):
