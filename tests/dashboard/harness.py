@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 ROOT = Path(__file__).resolve().parents[2]
 PATIENCE_MS = 180_000
@@ -71,7 +72,15 @@ class Visitor:
         page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
         self.answer, self.problem = page.locator(".qc-answer"), page.locator(".qc-problem")
         self.charts = page.locator(".js-plotly-plot")
-        self.url = url
+        self.url, self._runs_ended = url, 0
+        page.on("websocket", lambda socket: socket.on("framereceived", self._hear))
+
+    def _hear(self, frame):
+        message = ForwardMsg.FromString(frame)
+        self._runs_ended += (
+            message.HasField("script_finished")
+            and message.script_finished != message.FINISHED_EARLY_FOR_RERUN
+        )
 
     def open(self):
         self.page.goto(self.url)
@@ -90,9 +99,16 @@ class Visitor:
 
     @contextmanager
     def rerun(self):
-        before = self.page.evaluate("window.runs")
+        """A busy browser may never show a brief run as running, so the server's word that it ended also counts."""
+        shown, ended, polls_since_end = self.page.evaluate("window.runs"), self._runs_ended, 0
         yield
-        self.page.wait_for_function(f"() => window.runs > {before}", polling=100)
+        for _ in range(PATIENCE_MS // 100):
+            polls_since_end += self._runs_ended > ended
+            if polls_since_end > 30 or self.page.evaluate("window.runs") > shown:
+                break
+            self.page.wait_for_timeout(100)
+        else:
+            raise TimeoutError("The page did not run again.")
         self.page.wait_for_selector(_IDLE)
 
     def go(self, title):
