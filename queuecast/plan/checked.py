@@ -160,7 +160,10 @@ def _notes(given: Scenario, terms: Terms, planner: search.Planner, fleet: Fleet)
         yield f"No proxy can run the {given.predictor} predictor, so {planner.check.scenario.predictor} took its place."
     if terms.spares:
         without = share(planner.check.verdicts[fleet].attainment)
-        yield f"Each pool has {terms.spares} to spare. With those replicas lost, {without} are within the SLO."
+        yield (
+            f"Each pool has {terms.spares} to spare. With those replicas lost, {without} are within the SLO. The "
+            "fleets beside the plan are likewise priced with their spares, and simulated without them."
+        )
     if terms.pools:
         yield (
             "Prefill and decode pools need a router that moves KV between them, which queuecast's proxy is not, "
