@@ -36,7 +36,7 @@ output_tokens = {{ distribution = "uniform", min = 12, max = 40 }}
 
 
 @contextmanager
-def vllm_server(log: Path) -> Iterator[list[str]]:
+def vllm_server(log: Path, flags: str = VLLM_ARGS) -> Iterator[list[str]]:
     """A server on a free port of the loopback. Yields the flags that tell `bench` about it."""
     tool = SHARED / "tools/vllm-cpu"
     subprocess.run([tool, "install"], check=True, timeout=1200)
@@ -44,7 +44,7 @@ def vllm_server(log: Path) -> Iterator[list[str]]:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     with log.open("w") as output:
-        command = [tool, "serve", "--port", str(port), *VLLM_ARGS.split()]
+        command = [tool, "serve", "--port", str(port), *flags.split()]
         server = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, start_new_session=True)
     try:
         end_s = time.monotonic() + START_S
@@ -52,7 +52,7 @@ def vllm_server(log: Path) -> Iterator[list[str]]:
             if server.poll() is not None or time.monotonic() > end_s:
                 raise RuntimeError(f"vLLM did not start:\n{log.read_text()[-3000:]}")
             time.sleep(1)
-        yield ["--url", f"http://127.0.0.1:{port}", "--gpu", "CPU", f"--vllm-args={VLLM_ARGS}"]
+        yield ["--url", f"http://127.0.0.1:{port}", "--gpu", "CPU", f"--vllm-args={flags}"]
     finally:
         server.terminate()
         with suppress(subprocess.TimeoutExpired):

@@ -4,6 +4,13 @@ from pathlib import Path
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+ON_REQUEST = {
+    "real_vllm": ("QUEUECAST_TEST_VLLM", "runs a real vLLM, a large install;"),
+    "real_ollama": ("QUEUECAST_TEST_OLLAMA", "runs a real Ollama; run scripts/install-ollama and"),
+    "real_ray": ("QUEUECAST_TEST_RAY", "starts a Ray cluster; run scripts/setup ray and"),
+    "browser": ("QUEUECAST_TEST_BROWSER", "drives Chromium; run scripts/install-chromium and"),
+    "release": ("QUEUECAST_TEST_RELEASE", "installs the package afresh; run scripts/install-chromium and"),
+}
 
 
 @pytest.fixture(scope="session")
@@ -14,21 +21,16 @@ def shared():
     return SHARED
 
 
+def pytest_runtest_setup(item):
+    for marker, (variable, reason) in ON_REQUEST.items():
+        if item.get_closest_marker(marker) and not os.environ.get(variable):
+            pytest.skip(f"{reason} set {variable}=1")
+
+
 @pytest.fixture(autouse=True)
 def own_cache(monkeypatch, tmp_path_factory, request):
-    """No test reads or writes the user's cache or state, or asks a model hub."""
+    """No test touches the user's state. Only real servers, which are installed there, use the cache or a model hub."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-    if request.node.get_closest_marker("real_vllm"):
-        if not os.environ.get("QUEUECAST_TEST_VLLM"):
-            pytest.skip("runs a real vLLM, a large install; set QUEUECAST_TEST_VLLM=1")
-        return
-    if request.node.get_closest_marker("real_ollama"):
-        if not os.environ.get("QUEUECAST_TEST_OLLAMA"):
-            pytest.skip("runs a real Ollama; run scripts/install-ollama and set QUEUECAST_TEST_OLLAMA=1")
-        return
-    if request.node.get_closest_marker("real_ray") and not os.environ.get("QUEUECAST_TEST_RAY"):
-        pytest.skip("starts a Ray cluster; run scripts/setup ray and set QUEUECAST_TEST_RAY=1")
-    if request.node.get_closest_marker("browser") and not os.environ.get("QUEUECAST_TEST_BROWSER"):
-        pytest.skip("drives Chromium; install it and set QUEUECAST_TEST_BROWSER=1")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    if not any(map(request.node.get_closest_marker, ("real_vllm", "real_ollama"))):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
