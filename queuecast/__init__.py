@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from queuecast.plan.limit import Capacity
     from queuecast.plan.result import Plan
     from queuecast.policies.job import Job
+    from queuecast.scenario.api import predict_lengths, train_predictor
     from queuecast.sched.bench.api import bench
     from queuecast.sim.api import compare, simulate, workload
     from queuecast.sim.result import Result
@@ -31,9 +32,11 @@ __all__ = [
     "capacity",
     "compare",
     "plan",
+    "predict_lengths",
     "simulate",
     "trace_from_metrics",
     "trace_info",
+    "train_predictor",
     "validate",
     "workload",
 ]
@@ -50,9 +53,11 @@ _HOMES = {
     "capacity": "plan.api",
     "compare": "sim.api",
     "plan": "plan.api",
+    "predict_lengths": "scenario.api",
     "simulate": "sim.api",
     "trace_from_metrics": "traces.api",
     "trace_info": "traces.api",
+    "train_predictor": "scenario.api",
     "validate": "calibrate.api",
     "workload": "sim.api",
 }
