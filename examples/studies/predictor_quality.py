@@ -1,0 +1,69 @@
+"""How good must a length predictor be, and at what load, before SJF pays?"""
+
+import numpy as np
+from study import Panel, Table, change, main
+
+import queuecast
+
+ENGINE = {"model": "Llama-3.1-8B-Instruct", "gpu": "A10G"}
+ERRORS = (0, 1, 1.6, 3, 10)  # The deviation of the error in the logarithm of length.
+
+
+class Shuffled:
+    def key(self, job):
+        return np.random.default_rng(job.id).random()
+
+
+def pairs_in_order(log):
+    """Of all pairs of answers of unequal length, the share that the predictions put in order."""
+    true, predicted = log.output_tokens, log.trace.predicted_tokens
+    return (predicted[:, None] < predicted)[true[:, None] < true].mean()
+
+
+def run(study):
+    count = 600 if study.quick else 2000
+
+    def most_rps(**traffic):
+        return queuecast.capacity(requests=5 * count, jobs=1, **ENGINE, **traffic).simulated_stable_rate_rps
+
+    def simulate(**settings):
+        return [
+            queuecast.simulate(requests=count, seed=seed, **ENGINE, **settings) for seed in study.seeds(10)
+        ]
+
+    def means(runs):
+        return np.array([each.summary.e2e_s.mean for each in runs])
+
+    latency = Table("Mean latency under SJF, against FCFS", "predictor's error")
+    tail = Table("P99 of the long answers under SJF, against FCFS", "predictor's error")
+    full_rps = most_rps()
+    for load in (0.5, 1.1) if study.quick else (0.6, 0.8, 0.9, 1.0):
+        fcfs = simulate(rate=load * full_rps)
+        for error in ERRORS[:: 4 if study.quick else 1]:
+            sjf = simulate(rate=load * full_rps, policy="sjf", predictor_error=error)
+            if not latency[error]:
+                latency[error]["pairs in order"] = (
+                    f"{np.mean([pairs_in_order(each.requests) for each in sjf]):.0%}"
+                )
+            latency[error][f"load {load}"] = change(means(sjf), means(fcfs))
+            tails = ([each.summary.long.e2e_s.p99 for each in runs] for runs in (sjf, fcfs))
+            tail[error][f"load {load}"] = change(*tails)
+
+    blind = Table(f"A random order against FCFS, at a load of {load}", "prompts")
+    for name, traffic in ("of all sizes", {}), ("all of 600 tokens", {"synthetic": {"input_tokens": 600}}):
+        rate = load * (most_rps(**traffic) if traffic else full_rps)
+        fcfs, shuffled = (
+            simulate(rate=rate, policy=each, **traffic) for each in ("fcfs", f"{__name__}:Shuffled")
+        )
+        blind[name]["mean latency"] = change(means(shuffled), means(fcfs))
+        in_use = [[np.mean(each.timeline.kv_usage) for each in runs] for runs in (shuffled, fcfs)]
+        blind[name]["KV in use"] = change(*in_use)
+    panels = [
+        Panel(latency, "mean latency, against FCFS", tuple(tail[0])),
+        Panel(tail, "long answers' P99, against FCFS"),
+    ]
+    return [latency, tail, blind], panels
+
+
+if __name__ == "__main__":
+    main(run)

@@ -1,0 +1,123 @@
+"""Each study's quick mode, held to what must be so whatever the figures are."""
+
+import importlib
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+
+STUDIES = Path(__file__).resolve().parents[1] / "examples" / "studies"
+
+
+@pytest.fixture
+def load(monkeypatch):
+    monkeypatch.syspath_prepend(STUDIES)
+    return importlib.import_module
+
+
+@pytest.fixture
+def quick(load, tmp_path):
+    def run(name, shared=tmp_path):
+        study = load("study")
+        tables, panels = load(name).run(study.Study(shared / "data", tmp_path, quick=True))
+        assert len(study.draw(panels).data) >= 2
+        return [
+            {
+                row: {key: getattr(cell, "value", cell) for key, cell in cells.items()}
+                for row, cells in table.rows.items()
+            }
+            for table in tables
+        ]
+
+    return run
+
+
+def test_an_interval_over_seeds_is_students(load):
+    # t(0.975, 2) = 4.303, and the standard error is 1/√3.
+    assert str(load("study").mean([1, 2, 3])) == "2.00 (−0.48 to 4.48)"
+    assert str(load("study").change([1, 3], [2, 6])) == "−50%"
+
+
+def test_a_study_without_its_data_says_what_it_needs(load, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "argv", ["melange.py", str(tmp_path)])
+    with pytest.raises(SystemExit, match=r"needs real data, and there is no .*melange-example\.json"):
+        load("study").main(load("melange").run)
+
+
+def test_sjf_gains_on_static_batches_at_a_rate_that_continuous_ones_take_with_no_queue(quick, shared):
+    feedback, static, continuous = quick("driftsched", shared)
+    assert feedback[3]["MAE"] < -0.3
+    assert feedback[1]["RMSE"] > -0.02  # No constant has a smaller squared error than the mean.
+    assert static[1.5]["median"] < -0.05
+    assert continuous[1.5]["median"] == approx(0, abs=0.01)
+
+
+def test_sjf_helps_a_serial_backend_and_one_at_a_time_harms_vllm(quick, shared):
+    _, serial, batching = quick("clairvoyant", shared)
+    assert serial["SJF, true lengths"]["short median, burst of 100"] < -0.8
+    assert batching["FCFS, 1 in flight"]["time to drain"] > 5
+
+
+def test_melanges_example_has_its_published_optimum_and_a_mix_is_never_dearer(quick, shared):
+    example, saving = quick("melange", shared)
+    assert example["any mix"] == {"fleet": "3 × A10G + 1 × A100-80GB", "$ an hour": "6.70"}
+    assert max(saving[1].values()) <= 0
+
+
+def test_token_steps_are_the_sum_of_what_each_step_holds(load):
+    steps = [*range(512, 2048 + 1, 512), *range(2048 + 1, 2048 + 101)]
+    assert load("kv_memory").token_steps(2048, 100, 512) == np.sum(steps)
+
+
+def test_the_kv_formula_holds_where_the_cache_is_full_and_not_elsewhere(quick, shared):
+    real, simulated = quick("kv_memory", shared)
+    full, roomy = simulated.values()
+    assert abs(real["RTX 4090"]["error"]) < 0.1
+    assert full["KV in use"] > 0.85
+    assert abs(full["formula"]) < 0.15
+    assert roomy["KV in use"] < 0.5
+    assert roomy["formula"] > 1
+
+
+def test_routing_by_cache_alone_costs_more_than_the_optimum(quick):
+    adapting, anarchy = quick("price_of_anarchy")
+    assert adapting["1 prefill + 5 decode, 3 prompts"]["mean latency"] == 1  # The router has no choice.
+    assert min(anarchy["90%"].values()) >= 1
+    assert anarchy["90%"]["cache first"] > 1.2  # Three prompts leave two of five replicas idle.
+
+
+def test_choices_by_the_measurements_themselves_always_meet_the_slo_at_the_least_cost(load):
+    run = {"gpu": "H100", "concurrency": 4, "input_max": 9, "output_max": 9, "ttft_mean_ms": 100}
+    rows = [
+        run | {"tensor_parallel": 1, "tpot_mean_ms": 25},
+        run | {"tensor_parallel": 2, "tpot_mean_ms": 12},
+    ]
+    outcomes = load("llm_pilot").outcomes
+    assert outcomes(rows, np.array([[100, 25], [100, 12]])).mean(0).tolist() == [1, 0]
+    assert (
+        outcomes(rows, np.array([[100, 1], [100, 1]]))[:, 0].mean() == 0.5
+    )  # Within 30 and 50 ms, not 15 or 20.
+
+
+def test_a_model_left_out_is_predicted_from_another(quick, shared):
+    choices, errors = quick("llm_pilot", shared)
+    assert abs(errors["Llama-70B"]["median error, time per token"]) < 0.3
+    assert choices["the other model"]["Llama-70B: met the SLO"] > 0.5
+
+
+def test_preemption_gains_in_overload_and_more_the_longer_that_lasts(quick):
+    gain, by_length, cost = quick("qllm")
+    assert gain[0.5]["TTFT, preemption"] == approx(1, abs=0.1)
+    short, middle, long = (row["TTFT, preemption"] for row in by_length.values())
+    assert 1 < short < middle < long
+    assert cost[1.2]["best-effort turnaround"] > 0
+    assert cost[1.2]["throughput"] == approx(0, abs=0.05)
+
+
+def test_sjf_pays_only_under_load_and_more_with_a_better_predictor(quick):
+    latency, *_ = quick("predictor_quality")
+    assert latency[0]["pairs in order"] == "100%"
+    assert latency[0]["load 0.5"] == approx(0, abs=0.02)
+    assert latency[0]["load 1.1"] < min(-0.15, latency[10]["load 1.1"])
