@@ -49,21 +49,23 @@ def provision(problem: Problem, time_limit_s: float) -> Packing | None:
     loads = _slice_loads(problem)
     if not all(loads):
         return None
+    import highspy
     import pulp
 
     program, counts = _program(problem, loads)
     program.solve(pulp.HiGHS(msg=False, timeLimit=time_limit_s, gapRel=0, threads=1))
     found = [_greedy(problem, loads)]
-    if program.sol_status in (pulp.LpSolutionOptimal, pulp.LpSolutionIntegerFeasible):
+    solver = program.solverModel  # HiGHS is asked, since PuLP 3 and 4 tell the outcome in different ways.
+    if solver.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible:
         found.insert(0, tuple(round(count.value() or 0) for count in counts))
     allowed = [replicas for replicas in found if _keeps_to_limits(problem, replicas)]
     if not allowed:
         return None
     replicas = min(allowed, key=lambda replicas: round(_cost_per_hour(problem, replicas), 9))
     cost = _cost_per_hour(problem, replicas)
-    if program.sol_status == pulp.LpSolutionOptimal:
+    if solver.getModelStatus() == highspy.HighsModelStatus.kOptimal:
         return Packing(replicas, cost, cost)
-    proved = program.solverModel.getInfo().mip_dual_bound
+    proved = solver.getInfo().mip_dual_bound
     bound = max(proved if isfinite(proved) else 0.0, _fractional_cost(problem, loads))
     return Packing(replicas, cost, min(bound, cost))
 
