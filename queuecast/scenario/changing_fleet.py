@@ -1,8 +1,9 @@
 """Pools whose replicas come and go: what cannot work, how large they can get, and what they cost."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from math import ceil, inf
 
 import msgspec
 
@@ -45,23 +46,30 @@ def as_rented(
     ]
 
 
+def longest_s(scenario: Scenario, widths: Sequence[int]) -> float:
+    """Of a run that `check_length` lets pass."""
+    return min((_MAX_EVENTS * each_s / count for _, each_s, count in _clocks(scenario, widths)), default=inf)
+
+
 def check_length(scenario: Scenario, widths: Sequence[int], span_s: float) -> None:
     """Decisions and random losses cost time to simulate even while no request comes."""
-    scaling, faults = scenario.autoscaling, scenario.faults
-    for name, each_s, count in (
-        (
-            "autoscaling.interval_s",
-            scaling and scaling.follows != "fixed" and scaling.interval_s,
-            len(widths),
-        ),
-        ("faults.mean_life_s", faults and faults.mean_life_s, sum(widths)),
-        ("faults.spot_life_s", faults and faults.spot_life_s, sum(widths)),
-    ):
-        if isinstance(each_s, float) and (events := count * span_s / each_s) > _MAX_EVENTS:
+    for name, each_s, count in _clocks(scenario, widths):
+        if (events := count * span_s / each_s) > _MAX_EVENTS:
             raise InputError(
-                f"{name} is {each_s:g}, which makes {events:,.0f} events in {span_s:,.0f} s of traffic; "
+                f"{name} is {each_s:g}, which makes {ceil(events):,} events in the run's first {span_s:,.0f} s; "
                 f"the limit is {_MAX_EVENTS:,}. Raise it."
             )
+
+
+def _clocks(scenario: Scenario, widths: Sequence[int]) -> Iterator[tuple[str, float, int]]:
+    """Each field that is the time between events, its value, and for how many pools or replicas it runs."""
+    scaling, faults = scenario.autoscaling, scenario.faults
+    if scaling and scaling.follows != "fixed":
+        yield "autoscaling.interval_s", scaling.interval_s, len(widths)
+    if faults and faults.mean_life_s:
+        yield "faults.mean_life_s", faults.mean_life_s, sum(widths)
+    if faults and faults.spot_life_s:
+        yield "faults.spot_life_s", faults.spot_life_s, sum(widths)
 
 
 def _of(pool: Pool, replicas: int) -> Pool:

@@ -20,7 +20,6 @@ from queuecast.scenario.pool import Pool
 from queuecast.scenario.power import Power
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.speculation import MAX_DRAFT_TOKENS, Speculation
-from queuecast.scenario.what_ifs import changes_fleet
 
 _DRAFT_TOKENS = 3
 _ACCEPTANCE_RATE = 0.7
@@ -143,12 +142,12 @@ def within_budget(scenario: Scenario, pools: Sequence[Pool]) -> list[Pool]:
     if table.cap == "best-effort" and not any(each.preemptible for each in scenario.classes.values()):
         raise InputError('power.cap is "best-effort", but no class is. Set preemptible in a [classes.NAME].')
     fits = [(pool, pool.parts, pool.parts.draw) for pool in pools if pool.parts and pool.parts.draw]
-    # A replica may start while the one before it drains.
-    idle_w = (1 + changes_fleet(scenario)) * sum(pool.target.replicas * draw.idle_w for pool, _, draw in fits)
+    overlap = _successors_overlap(scenario)
+    idle_w = (1 + overlap) * sum(pool.target.replicas * draw.idle_w for pool, _, draw in fits)
     range_w = sum(pool.target.replicas * draw.range_w for pool, _, draw in fits)
     spare_w = table.budget_w * (1 - _ROUNDING) - idle_w
     if spare_w < _LEAST_SHARE * range_w:
-        twice = ", with a successor starting beside each replica" * changes_fleet(scenario)
+        twice = ", with a successor starting beside each replica" * overlap
         raise InputError(
             f"power.budget_w is {table.budget_w:,g}, but the fleet draws {idle_w:,.0f} W when idle{twice}. "
             f"Raise it to {int(idle_w + _LEAST_SHARE * range_w) + 1:,} or more, or use fewer GPUs."
@@ -159,7 +158,17 @@ def within_budget(scenario: Scenario, pools: Sequence[Pool]) -> list[Pool]:
             f"power.budget_w is {table.budget_w:,g}, but batches of one need "
             f'{ceil(idle_w + min(alone, 1) * range_w):,} W. Raise it, or set power.cap to "clocks".'
         )
-    allowed = min(spare_w / range_w, 1.0)
+    allowed = 1.0 if table.budget_w >= round(idle_w + range_w, 6) else spare_w / range_w
     return [
         replace(pool, parts=replace(parts, draw=replace(draw, allowed=allowed))) for pool, parts, draw in fits
     ]
+
+
+def _successors_overlap(scenario: Scenario) -> bool:
+    """Whether a replica may start while the one before it drains. A death leaves nothing to drain."""
+    scaling, faults = scenario.autoscaling, scenario.faults
+    if scaling and scaling.follows != "fixed":
+        return True
+    if not (faults and faults.replace):
+        return False
+    return bool(faults.spot_life_s and faults.notice_s) or any(loss.notice_s for loss in faults.losses)

@@ -1,6 +1,7 @@
 """What a reader has to be told of the what-ifs that are on. Imported only if one is."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
 
 from queuecast.scenario.autoscaling import Autoscaling
 from queuecast.scenario.faults import Faults
@@ -8,15 +9,21 @@ from queuecast.scenario.pool import Pool
 from queuecast.scenario.power import Power
 from queuecast.scenario.scenario import Scenario
 from queuecast.sim.summary import Summary
+from queuecast.sim.verdicts import queue_is_bounded
 
 _FEW_LOSSES = 10
 
 
 def on_what_ifs(scenario: Scenario, pools: Sequence[Pool], summary: Summary) -> Iterator[str]:
     if scenario.autoscaling is not None:
-        yield from _on_autoscaling(scenario.autoscaling, pools)
+        yield from _on_autoscaling(scenario.autoscaling, pools, summary)
     if scenario.faults is not None:
-        yield from _on_faults(scenario.faults, summary, scenario.seeds)
+        yield from _on_faults(scenario.faults, pools, summary, scenario.seeds)
+    if summary.rental and summary.rental.no_replica_s and 0 < summary.completed < summary.requests:
+        yield (
+            f"Costs and rates are those of the {summary.duration_s:,.0f} s until the last answer. If requests "
+            "were turned away after that, the GPUs held meanwhile are not counted."
+        )
     if scenario.kv_tiers is not None:
         yield from _on_tiers(summary)
     if scenario.power is not None:
@@ -29,7 +36,7 @@ def on_what_ifs(scenario: Scenario, pools: Sequence[Pool], summary: Summary) -> 
         yield "With a KV connector or speculative decoding, the plug-in cannot preempt by class as is modelled here."
 
 
-def _on_autoscaling(scaling: Autoscaling, pools: Sequence[Pool]) -> Iterator[str]:
+def _on_autoscaling(scaling: Autoscaling, pools: Sequence[Pool], summary: Summary) -> Iterator[str]:
     yield (
         f"Autoscaling is a model. It assumes that a GPU is always to be had, serves {scaling.cold_start_s:g} s "
         "after it is asked for, and is paid by the second. Time your own start, and set autoscaling.cold_start_s."
@@ -39,9 +46,16 @@ def _on_autoscaling(scaling: Autoscaling, pools: Sequence[Pool]) -> Iterator[str
             yield f'autoscaling.timetable has no effect here: the policy is "{scaling.follows}".'
         if all(scaling.min_replicas == (scaling.max_replicas or pool.asked) for pool in pools):
             yield "The autoscaler has no room to act. Set autoscaling.max_replicas above min_replicas."
+        elif scaling.follows == "load" and queue_is_bounded(summary.rejections):
+            yield (
+                "The load policy counts requests in flight, and not those that were turned away. If the fleet "
+                'stayed small, lower autoscaling.target_in_flight, or use the "slo" policy.'
+            )
+    elif scaling.follows == "timetable" and (scaling.max_replicas or scaling.min_replicas > 1):
+        yield "autoscaling.min_replicas and max_replicas have no effect here: a timetable is followed as it is."
 
 
-def _on_faults(faults: Faults, summary: Summary, seeds: int) -> Iterator[str]:
+def _on_faults(faults: Faults, pools: Sequence[Pool], summary: Summary, seeds: int) -> Iterator[str]:
     losses = summary.faults
     assert losses is not None
     back = f"is replaced in {faults.replace_s:g} s" if faults.replace else "is not replaced"
@@ -54,19 +68,26 @@ def _on_faults(faults: Faults, summary: Summary, seeds: int) -> Iterator[str]:
             f"{losses.failed:,} of {summary.requests:,} requests failed with their replica. They miss the SLO, "
             "and latencies leave them out."
         )
-    lost = losses.deaths + losses.reclaims
-    if faults.mean_life_s or faults.spot_life_s:
-        if lost * seeds < _FEW_LOSSES:
+    if per_s := _random_losses_per_s(faults, pools):
+        assert summary.rental is not None
+        if per_s * summary.rental.mean_replicas * summary.duration_s * seeds < _FEW_LOSSES:
             yield "So few replicas were lost that chance decides the figures. Raise --seeds or --requests."
-    elif not faults.losses:
+    elif not (faults.losses or faults.spot_life_s):
         yield "[faults] loses no replica. Give it losses, mean_life_s or spot_life_s."
-    elif lost < len(faults.losses):
+    elif losses.deaths + losses.reclaims < len(faults.losses):
         yield "Some of faults.losses did not happen: the run had ended, or their replica was not up."
     priced = faults.spot_price is not None or faults.spot_discount is not None
     if faults.spot_life_s and not priced:
         yield "Spot replicas cost the full price here. Set faults.spot_price or faults.spot_discount."
     elif priced and not faults.spot_life_s:
         yield "Spot replicas have their price here, but no random reclaims. Set faults.spot_life_s."
+
+
+def _random_losses_per_s(faults: Faults, pools: Sequence[Pool]) -> float:
+    """Expected of one replica. The count of those that came is no guide: over seeds it is a rounded mean."""
+    widths = [pool.target.replicas for pool in pools]
+    spot_share = sum(max(0, width - faults.on_demand_replicas) for width in widths) / sum(widths)
+    return 1 / (faults.mean_life_s or inf) + spot_share / (faults.spot_life_s or inf)
 
 
 def _on_tiers(summary: Summary) -> Iterator[str]:

@@ -136,3 +136,25 @@ def test_a_comparison_names_the_swept_field_and_shows_what_was_held(capsys):
     printed = " ".join(capsys.readouterr().out.split())
     assert "cooldown_s 300 against cooldown_s 0" in printed
     assert "Replicas held, mean" in printed
+
+
+@pytest.mark.parametrize("admission", [{"max_queued": 0}, {"queue_timeout_s": 1}])
+def test_a_request_that_is_turned_away_at_zero_starts_a_replica_for_the_next(admission, tmp_path):
+    # The pool is at zero from 300 on. Asked for at 1,001, a replica serves from 1,061, well within the cooldown.
+    trace = tmp_path / "sparse.csv"
+    trace.write_text("arrival_s,input_tokens,output_tokens\n0,10,10\n1001,10,10\n1062,10,10\n")
+    table = {"min_replicas": 0, "cold_start_s": 60}
+    summary = queuecast.simulate(trace=str(trace), max_in_flight=4, autoscaling=table, **admission).summary
+    assert (summary.completed, summary.rejected, summary.autoscaling.starts) == (2, 1, 1)
+    assert summary.rental.starting_gpu_hours * 3600 == approx(60)
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "note"),
+    [
+        ({"max_replicas": 4}, {"max_in_flight": 1, "max_queued": 1}, "not those that were turned away"),
+        ({"max_replicas": 2, "timetable": [{"at_s": 0, "replicas": 3}]}, {}, "max_replicas have no effect"),
+    ],
+)
+def test_a_bound_that_the_autoscaler_does_not_heed_is_named(table, settings, note):
+    assert any(note in each for each in queuecast.simulate(requests=30, autoscaling=table, **settings).notes)

@@ -130,3 +130,28 @@ def test_a_failed_request_misses_its_slo_and_is_logged_as_failed(tmp_path):
     assert any("are a model" in note for note in result.notes)
     result.write_requests(tmp_path / "log.csv")
     assert np.count_nonzero(read_log(tmp_path / "log.csv").status == FAILED) == summary.faults.failed
+
+
+def test_a_run_that_outlasts_its_traffic_still_stops_at_the_limit_of_events(monkeypatch):
+    monkeypatch.setattr("queuecast.scenario.changing_fleet._MAX_EVENTS", 1000)
+    with pytest.raises(queuecast.InputError, match=r"faults\.mean_life_s is 1, .* the limit is 1,000"):
+        queuecast.simulate(clients=2, requests=20, faults={"mean_life_s": 1, "replace_s": 3600})
+
+
+@pytest.mark.parametrize(
+    ("table", "seeds", "few"),
+    [
+        ({"mean_life_s": 100}, 1, True),
+        ({"mean_life_s": 100}, 40, False),  # A run lasts about 35 s, so each seed loses a third of a replica.
+        ({"spot_life_s": 100, "on_demand_replicas": 1}, 1, False),
+    ],
+)
+def test_chance_is_blamed_only_where_all_the_seeds_have_few_random_losses(table, seeds, few):
+    result = queuecast.simulate(gpu="H100", requests=35, rate=1, seeds=seeds, faults=table | {"replace_s": 0})
+    assert any("So few" in each for each in result.notes) == few
+
+
+def test_a_run_that_ends_in_an_outage_says_what_its_cost_leaves_out():
+    table = {"losses": [{"at_s": 10}]}
+    result = queuecast.simulate(gpu="H100", requests=60, max_in_flight=8, queue_timeout_s=5, faults=table)
+    assert any("until the last answer" in each for each in result.notes)

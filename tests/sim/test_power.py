@@ -98,3 +98,14 @@ def test_a_budget_is_met_under_overload(cap, more):
         for table in ({}, {"budget_w": budget_w, "cap": cap})
     )
     assert capped.power.peak_w <= budget_w < free.power.peak_w
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [{}, {"autoscaling": {"policy": "fixed"}}, {"faults": {"losses": [{"at_s": 2}], "replace_s": 1}}],
+)
+def test_a_budget_of_the_whole_tdp_slows_nothing_where_no_successor_starts_early(tables):
+    result = queuecast.simulate(gpu="H100", clients=32, requests=64, power={"budget_w": 700}, **tables)
+    assert result.summary.power.slowed_s == 0
+    assert result.summary.power.peak_w <= 700
+    assert any("budget_w has no effect" in each for each in result.notes)

@@ -29,6 +29,7 @@ class _Meter:
     ended: int = 0
     tight: int = 0
     missed: int = 0
+    turned_away: bool = False
 
 
 class Autoscaler:
@@ -59,8 +60,14 @@ class Autoscaler:
         meter.counted_s = now_s
         meter.in_flight += change
 
-    def ended(self, pool: int, job: Job, ttft_s: float = inf, tpot_s: float = inf) -> None:
-        """Without its latencies, it gave up waiting."""
+    def turned_away(self, pool: int, job: Job, now_s: float) -> None:
+        """It could not wait, but it shows that the pool is needed: the next one should find a replica."""
+        self.ended(pool, job, inf, inf)
+        self._meters[pool].turned_away = True
+        if not self._fleet.wanted[pool]:
+            self._fleet.resize(pool, 1, now_s)
+
+    def ended(self, pool: int, job: Job, ttft_s: float, tpot_s: float) -> None:
         usual = self._scenario
         own = usual.classes.get(job.request_class, usual)
         limits_ms = own.slo_ttft_ms or usual.slo_ttft_ms, own.slo_tpot_ms or usual.slo_tpot_ms
@@ -83,7 +90,8 @@ class Autoscaler:
             backlog = fleet.backlog(pool)
             mean = meter.request_s / (now_s - meter.since_s) if now_s > meter.since_s else meter.in_flight
             serving = sum(place.serving for place in fleet.pools[pool])
-            usage = Usage(mean + backlog, serving, meter.ended, meter.tight, meter.missed)
+            in_flight = mean + backlog or float(meter.turned_away)
+            usage = Usage(in_flight, serving, meter.ended, meter.tight, meter.missed)
             self._meters[pool] = _Meter(now_s, now_s, meter.in_flight)
             fleet.resize(pool, max(scaler.wanted(usage, now_s), int(backlog > 0)), now_s)
 

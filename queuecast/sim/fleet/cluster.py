@@ -8,7 +8,7 @@ from functools import partial
 from queuecast.policies.admission.gate import Refusal
 from queuecast.policies.job import Job
 from queuecast.policies.routing.placement import place
-from queuecast.scenario.changing_fleet import check_length
+from queuecast.scenario.changing_fleet import check_length, longest_s
 from queuecast.sched.dispatcher import Dispatcher
 from queuecast.sim.clock import at
 from queuecast.sim.cluster import Cluster
@@ -44,7 +44,7 @@ class ChangingCluster(Cluster):
         assert setup.changes is not None
         self._changes = changes = setup.changes
         scaling, self._faults = changes.scenario.autoscaling, changes.scenario.faults
-        widths = [pool.target.replicas for pool in setup.pools]
+        self._widths = widths = [pool.target.replicas for pool in setup.pools]
         check_length(changes.scenario, widths, 0.0 if setup.clients else trace.span_s or 0.0)
         self._aboard: list[dict[Job, None]] = [{} for _ in self._servers]
         self._losses: Counter[int] = Counter()  # By a request's id.
@@ -88,10 +88,13 @@ class ChangingCluster(Cluster):
         return [(life.place.index, life.paid_s, life.ended_s) for life in self._fleet.lives]
 
     def _serve_all(self) -> None:
-        """Decisions and faults would go on for ever."""
-        clock, requests = self._clock, len(self._trace)
+        """Decisions and faults would go on for ever. Waits can make a run far longer than its traffic."""
+        clock, requests, scenario = self._clock, len(self._trace), self._changes.scenario
+        limit_s = longest_s(scenario, self._widths)
         while len(self._ledger) < requests or clock.peek() <= clock.now:
             clock.step()
+            if clock.now > limit_s:
+                check_length(scenario, self._widths, clock.now)
 
     def busy(self, replica: int) -> bool:
         return bool(self._aboard[replica])
@@ -167,7 +170,7 @@ class ChangingCluster(Cluster):
             return
         if self._autoscaler and refusal.reason in WAITED_IN_VAIN:
             for pool in place(job, [each.target for each in self._setup.pools if each.role != "decode"]):
-                self._autoscaler.ended(pool, job)
+                self._autoscaler.turned_away(pool, job, now_s)
         super()._refuse(job, refusal, now_s)
 
     def _send(self, job: Job, replica: int, now_s: float) -> None:
