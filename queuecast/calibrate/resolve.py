@@ -12,6 +12,7 @@ from queuecast.calibrate.pools import NOTE
 from queuecast.calibrate.server import Server, read_cache_settings
 from queuecast.files.documents import convert
 from queuecast.files.errors import InputError
+from queuecast.files.paths import exists, expanded
 from queuecast.hardware.gpus import GPUS, Gpu, find_gpu, gpu_key
 from queuecast.hardware.models import known_model, load_model
 from queuecast.hardware.options import LATEST
@@ -180,8 +181,8 @@ class _Models:
     """Finds the model of each run, reading each config once."""
 
     def __init__(self, folder: str | None, named: str | None, profile: Profile) -> None:
-        self._folder = Path(folder).expanduser() if folder else None
-        if self._folder and not self._folder.is_dir():
+        self._folder = expanded(folder) if folder else None
+        if self._folder and not (exists(self._folder) and self._folder.is_dir()):
             raise InputError(f"--models is {folder}; expected a folder of NAME/config.json.")
         self._profile = profile
         self._found: dict[str, Model] = {}
@@ -217,9 +218,9 @@ class _Models:
         """Without asking the hub."""
         if name in self._found:
             return self._found[name]
-        if self._folder and (self._folder / _last_part(name) / "config.json").is_file():
+        if self._folder and exists(self._folder / _last_part(name) / "config.json"):
             return msgspec.structs.replace(load_model(str(self._folder / _last_part(name))), name=name)
-        if Path(name, "config.json").is_file():
+        if exists(Path(name, "config.json")):
             return load_model(name)
         return self._profile.models.get(name) or known_model(name) or known_model(_last_part(name))
 

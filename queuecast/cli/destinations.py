@@ -5,6 +5,7 @@ from pathlib import Path
 
 from queuecast.files.atomic import check_writable
 from queuecast.files.errors import InputError
+from queuecast.files.paths import is_among
 from queuecast.files.table_writer import check_table_path
 from queuecast.scenario.scenario import Scenario
 
@@ -13,7 +14,7 @@ def check_log_path(path: str | Path, scenarios: Sequence[Scenario]) -> None:
     """Fail before the run if the request log cannot go there, or would take the place of the run's own trace."""
     check_table_path(path)
     for trace in {scenario.trace for scenario in scenarios if scenario.trace}:
-        if Path(path).expanduser().resolve() == Path(trace).expanduser().resolve():
+        if is_among(path, [trace]):
             raise InputError(f"--requests-out would overwrite the trace {trace}. Give it another name.")
 
 

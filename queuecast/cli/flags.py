@@ -5,13 +5,13 @@ These are read here and not by Cyclopts, whose import and set-up would take a fi
 
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
 from queuecast.cli.columns import COLUMNS_HELP, parse_columns
 from queuecast.files.errors import InputError, shown, unknown
+from queuecast.files.paths import exists
 from queuecast.hardware.settings import EngineSettings
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.what_ifs import WHAT_IFS
@@ -177,7 +177,7 @@ def _flag_and_text(word: str, left: list[str], flags: Mapping[str, Flag]) -> tup
 def _split(name: str, text: str, flag: Flag) -> list[str]:
     if name == "vllm_args":
         return re.split(r",\s*(?=-|vllm )", text)
-    if name in ("trace", "model") and Path(text).exists():
+    if name in ("trace", "model") and exists(text):
         return [text]
     if name in _IN_THOUSANDS and re.fullmatch(r"\d{1,3}(,\d{3})+", text):
         raise InputError(

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from queuecast.files.errors import InputError, unknown
+from queuecast.files.paths import expanded
 from queuecast.hardware.known_models import MODELS
 from queuecast.hardware.shape import Model
 
@@ -16,11 +17,11 @@ _QUANT_FILE = "hf_quant_config.json"
 
 def load_model(name: str) -> Model:
     """The model in a folder or a config.json, or the one with that Hugging Face id."""
+    path = expanded(name)
     try:
-        path = Path(name).expanduser()
         config = path / "config.json" if path.is_dir() else path
         on_disk = bool(name) and config.is_file()
-    except (OSError, RuntimeError) as error:
+    except OSError as error:
         raise InputError(f"The model cannot be read: {error}") from None
     if on_disk:
         label = config.absolute().parent.name if config.name == "config.json" else config.stem

@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from queuecast.files.atomic import check_writable
 from queuecast.files.errors import InputError
+from queuecast.files.paths import is_among
 from queuecast.policies.job import Job
 from queuecast.policies.prediction.learned import Learned
 from queuecast.policies.prediction.scores import Score, ranking_accuracy, score
@@ -54,7 +55,7 @@ def train_predictor(files: str | Path | Sequence[str | Path], *, out: str | Path
         raise InputError("There is nothing to train on. Name a file of prompt and output_tokens.")
     if out is not None:
         check_writable(out)
-        if any(Path(out).expanduser().resolve() == Path(path).expanduser().resolve() for path in paths):
+        if is_among(out, paths):
             raise InputError(f"{out} is one of the files to train on. Save the weights under another name.")
     sets = [read_prompt_set(path, with_lengths=True) for path in paths]
     notes = [note for each in sets for note in each.notes]

@@ -9,6 +9,7 @@ import msgspec
 
 from queuecast.files.documents import check_version, convert, read_toml
 from queuecast.files.errors import InputError, unknown
+from queuecast.files.paths import exists, expanded
 from queuecast.hardware.profile_file import DATASHEET
 from queuecast.scenario.checks import check
 from queuecast.scenario.scenario import FORMAT_VERSION, FleetEntry, Scenario
@@ -119,8 +120,8 @@ def _from_folder(settings: S, folder: Path) -> S:
     beside = {}
     for name in (*_FILES, "model", "policy", "within"):
         if (text := getattr(settings, name, None)) and (name, text) != ("profile", DATASHEET):
-            path = folder / Path(text).expanduser()
-            if name in _FILES or ".py:" in text or (name == "model" and path.exists()):
+            path = folder / expanded(text)
+            if name in _FILES or ".py:" in text or (name == "model" and exists(path)):
                 beside[name] = str(path)
     return msgspec.structs.replace(settings, **beside)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from queuecast.files.errors import InputError, unknown
+from queuecast.files.paths import expanded
 from queuecast.policies.job import Job
 from queuecast.policies.protocols import Ordering
 
@@ -69,7 +70,7 @@ def _import(name: str) -> Any:
         if module.endswith(".py"):
             from runpy import run_path
 
-            names = run_path(module)
+            names = run_path(str(expanded(module)))
         else:
             names = vars(import_module(module))
     except Exception as error:

@@ -11,6 +11,7 @@ from typing import IO
 
 from queuecast.files.atomic import check_writable
 from queuecast.files.errors import InputError
+from queuecast.files.paths import is_among
 from queuecast.policies.prediction.learned import Learned
 from queuecast.policies.prediction.weights import Weights
 from queuecast.scenario.state_file import read_state, write_state
@@ -35,9 +36,7 @@ def check_state(path: Path, setting: str, in_use: Iterable[object]) -> None:
     check_writable(path)
     if path.exists() and not path.is_file():
         raise InputError(f"{setting}: {path} is not a plain file. Name one, or switch the state off.")
-    if path.resolve() in (
-        Path(each).expanduser().resolve() for each in in_use if isinstance(each, str | Path)
-    ):
+    if is_among(path, in_use):
         raise InputError(
             f"{setting}: {path} is also the scenario, log or weights. Give it a file of its own."
         )

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from queuecast.files.errors import InputError
+from queuecast.files.paths import is_among
 from queuecast.traces.log import write_trace
 from queuecast.traces.read import read_trace
 from queuecast.traces.summary import TraceInfo, summarise
@@ -26,6 +28,8 @@ def trace_from_metrics(
     """Write a trace that is like the traffic between two saved scrapes of vLLM's /metrics, and describe it."""
     from queuecast.traces.metrics import from_metrics
 
+    if is_among(out, (before, after)):
+        raise InputError(f"--out would overwrite the scrape {out}. Give it another name.")
     trace = from_metrics(Path(before), Path(after), interval_s=interval_s, requests=requests, seed=seed)
     write_trace(trace, out)
     return summarise(trace)

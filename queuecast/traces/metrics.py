@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from queuecast.files.errors import InputError
+from queuecast.files.paths import expanded
 from queuecast.traces.arrivals import arrival_times
 from queuecast.traces.prefixes import pack_ids
 from queuecast.traces.randomness import stream
@@ -71,7 +72,7 @@ def from_metrics(
 def _interval_s(first: Scrape, last: Scrape, notes: list[str]) -> float:
     if first.taken_s is not None and last.taken_s is not None and last.taken_s > first.taken_s:
         return last.taken_s - first.taken_s
-    files = [scrape.path.expanduser() for scrape in (first, last)]
+    files = [expanded(scrape.path) for scrape in (first, last)]
     if (
         all(map(Path.is_file, files))
         and (apart_s := files[1].stat().st_mtime - files[0].stat().st_mtime) >= 5

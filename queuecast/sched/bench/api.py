@@ -2,7 +2,6 @@
 
 from math import isfinite
 from os import PathLike
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -10,6 +9,7 @@ import msgspec
 
 from queuecast.files.documents import convert
 from queuecast.files.errors import InputError, unknown
+from queuecast.files.paths import expanded
 from queuecast.hardware.settings import EngineSettings
 from queuecast.scenario.load import Source, load_scenario
 from queuecast.sched.bench.endpoint import root_of
@@ -99,7 +99,7 @@ def bench(
     traffic = load_scenario(scenario, given)
     order = Order(
         root=root_of(url),
-        out=Path(out).expanduser(),
+        out=expanded(out),
         told=as_told(model, gpu, replicas, convert(engine, EngineSettings, ""), vllm_args),
         served_model=served_model,
         stage=replay(traffic, budget_s) if scenario is not None or given.keys() & _TRAFFIC else None,

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from queuecast.files.documents import convert
 from queuecast.files.errors import InputError, unknown
+from queuecast.files.paths import expanded
 from queuecast.policies.protocols import Predictor
 from queuecast.policies.routing.placement import Target
 from queuecast.scenario.checks import has_pools
@@ -71,13 +72,13 @@ def load_config(
     folder = Path(source or "").parent
     settings = scenario.proxy
     if settings.log:
-        settings = replace(settings, log=str(folder / Path(settings.log).expanduser()))
+        settings = replace(settings, log=str(folder / expanded(settings.log)))
     if isinstance(settings.state, str):
-        settings = replace(settings, state=str(folder / Path(settings.state).expanduser()))
+        settings = replace(settings, state=str(folder / expanded(settings.state)))
     given = convert(dict(proxy_flags), ProxySettings, "")
     settings = replace(settings, **{name: getattr(given, name) for name in proxy_flags})
     if isinstance(settings.state, str):
-        state = Path(settings.state).expanduser()
+        state = expanded(settings.state)
         check_state(state, "proxy.state", (source, settings.log, scenario.predictor_weights))
         settings = replace(settings, state=str(state))
     if urls:
@@ -178,7 +179,7 @@ def _address(entry: BackendEntry, where: str, folder: Path) -> Address:
         ) from None
     if "@" in url.netloc or url.query:
         raise InputError(f"{where} has a password or a query. Leave it out, and name a key with key_env.")
-    ca_file = entry.ca_file and str(folder / Path(entry.ca_file).expanduser())
+    ca_file = entry.ca_file and str(folder / expanded(entry.ca_file))
     if ca_file:
         try:
             ssl.create_default_context(cafile=ca_file)

@@ -4,12 +4,12 @@ import logging
 import os
 from contextlib import suppress
 from io import FileIO
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct, field
 
 from queuecast.files.errors import InputError
+from queuecast.files.paths import expanded
 from queuecast.files.table_writer import csv_lines
 from queuecast.traces.settings import LOG_VERSION
 
@@ -49,7 +49,7 @@ class LogFile:
     """When `traffic.csv` is full it becomes `traffic.1.csv`, which becomes `traffic.2.csv`, and so on."""
 
     def __init__(self, path: str, file_bytes: int, files: int) -> None:
-        self.path = Path(path).expanduser()
+        self.path = expanded(path)
         self.lost_rows = 0
         self._file_bytes = file_bytes
         self._files = files
