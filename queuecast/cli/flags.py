@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
-from queuecast.cli.columns import COLUMNS_HELP, parse_columns
+from queuecast.cli.shared_flags import COLUMNS_HELP, JOBS_HELP, RAY_HELP, REPORT_HELP, parse_columns
 from queuecast.files.errors import InputError, shown, unknown
 from queuecast.files.paths import exists
 from queuecast.hardware.settings import EngineSettings
@@ -51,10 +51,10 @@ class Flag(msgspec.Struct, frozen=True):
 
 
 RUNNER_FLAGS = {
-    "jobs": Flag(frozenset([int]), "Processes to run at once; by default one for each core."),
-    "ray": Flag(frozenset([str]), "Run on a Ray cluster: its address, auto or local.", metavar="ADDRESS"),
+    "jobs": Flag(frozenset([int]), JOBS_HELP),
+    "ray": Flag(frozenset([str]), RAY_HELP, metavar="ADDRESS"),
 }
-REPORT = Flag(frozenset([str]), "Save the answer and its charts, as one .html file.", metavar="FILE")
+REPORT = Flag(frozenset([str]), REPORT_HELP, metavar="FILE")
 SIMULATE_FLAGS = {
     "requests_out": Flag(frozenset([str]), "Save every request, as .csv or .jsonl.", metavar="FILE")
 }

@@ -4,8 +4,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from queuecast.cli.shared_flags import JOBS_HELP, RAY_HELP, REPORT_HELP
+
 Json = Annotated[bool, Parameter(help="Print one JSON object and nothing else.", show_default=False)]
 ScenarioFile = Annotated[str | None, Parameter(help="A scenario file (TOML). Flags override its fields.")]
-Jobs = Annotated[int | None, Parameter(help="Processes to run at once; by default one for each core.")]
-Ray = Annotated[str | None, Parameter(help="Run on a Ray cluster: its address, auto or local.")]
-Report = Annotated[str | None, Parameter(help="Save the answer and its charts, as one .html file.")]
+Jobs = Annotated[int | None, Parameter(help=JOBS_HELP)]
+Ray = Annotated[str | None, Parameter(help=RAY_HELP)]
+Report = Annotated[str | None, Parameter(help=REPORT_HELP)]

@@ -1,7 +1,10 @@
-"""The --columns flag."""
+"""Flags that several commands have, whether Cyclopts reads them or `flags.py` does."""
 
 from queuecast.files.errors import InputError, shown
 
+JOBS_HELP = "Processes to run at once; by default one for each core."
+RAY_HELP = "Run on a Ray cluster: its address, auto or local."
+REPORT_HELP = "Save the answer and its charts, as one .html file."
 COLUMNS_HELP = (
     "For a trace in a format of your own: input_tokens=THEIRS,output_tokens=THEIRS,arrival_s=THEIRS."
 )
