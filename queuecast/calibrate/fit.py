@@ -17,7 +17,7 @@ from queuecast.calibrate.replay import Effort
 from queuecast.calibrate.solve import Linear
 from queuecast.calibrate.surrogate import Surrogate
 from queuecast.hardware.efficiencies import NAMES, Efficiencies
-from queuecast.hardware.options import LATEST
+from queuecast.hardware.options import LATEST, version_of
 from queuecast.hardware.profile import Measured, Profile, Where
 from queuecast.hardware.settings import EngineSettings
 from queuecast.sim.sweeps import Failure, Runner
@@ -235,6 +235,6 @@ def _measured(where: Where, cases: list[Case]) -> Measured:
     assumed = [note for case in cases for note in case.run.assumed]
     shared["vllm_version"] = cases[0].settings.vllm_version
     if shared["vllm_version"] is None:
-        shared["vllm_version"] = latest = f"{LATEST[0]}.{LATEST[1]}"
+        shared["vllm_version"] = latest = version_of(LATEST)
         assumed.append(f"The release is taken to be vLLM {latest}: the runs name none.")
     return Measured(where=where, settings=EngineSettings(**shared), assumed=tuple(dict.fromkeys(assumed)))

@@ -15,10 +15,10 @@ from queuecast.files.errors import InputError
 from queuecast.files.paths import exists, expanded
 from queuecast.hardware.gpus import GPUS, Gpu, find_gpu, gpu_key
 from queuecast.hardware.models import known_model, load_model
-from queuecast.hardware.options import LATEST
+from queuecast.hardware.options import LATEST, version_of
 from queuecast.hardware.profile import Profile, Where
-from queuecast.hardware.profile_defaults import overlay, with_measured
-from queuecast.hardware.settings import EngineSettings
+from queuecast.hardware.profile_defaults import with_measured
+from queuecast.hardware.settings import EngineSettings, merged
 from queuecast.hardware.shape import Model
 from queuecast.hardware.vllm_args import parse_vllm_args
 from queuecast.traces.runs.run import Facts, Run
@@ -55,20 +55,16 @@ def resolve(
     the runs of `published` were is taken to be of their release.
     """
     line = parse_vllm_args(server.vllm_args or "")
-    flags = overlay(
-        read_cache_settings(server.metrics) if server.metrics else EngineSettings(), line.settings
-    )
-    flags = overlay(flags, server)
+    flags = merged(read_cache_settings(server.metrics) if server.metrics else EngineSettings(), line.settings)
+    flags = merged(flags, server)
     models = _Models(server.models, server.model or line.model, profile)
-    resolved = Resolved()
-    if line.unmodelled:
-        resolved.notes.append(f"These flags of vLLM are not modelled: {', '.join(line.unmodelled)}.")
+    resolved = Resolved(notes=line.notes)
     for run in runs:
         if reason := _out_of_scope(run.facts, pools):
             resolved.skipped.append(Skipped(run.id, reason))
             continue
         model = models.of(run, resolved.notes)
-        settings = overlay(_stated_settings(run), flags)
+        settings = merged(_stated_settings(run), flags)
         gpu_name = server.gpu or run.facts.gpu
         where = Where(
             gpu=gpu_name, model=profile.name_of(model), weight_dtype=settings.weight_dtype, tp=settings.tp
@@ -123,7 +119,7 @@ def _stated_settings(run: Run) -> EngineSettings:
     if stated["kv_blocks"] and stated["block_size"]:
         stated["kv_tokens"] = None  # Blocks are exact, also for a model with sliding windows.
     if (run.facts.engine or "vllm").lower() != "vllm":
-        stated["vllm_version"] = f"{LATEST[0]}.{LATEST[1]}"  # The run's is that of another engine.
+        stated["vllm_version"] = version_of(LATEST)  # The run's is that of another engine.
     return convert(stated, EngineSettings, run.place)
 
 
@@ -134,8 +130,8 @@ def _with_release(
     for measured in published.measured:
         theirs = measured.settings
         release = EngineSettings(vllm_version=theirs.vllm_version, async_scheduling=theirs.async_scheduling)
-        filled = overlay(release, settings)
-        alike = overlay(filled, msgspec.structs.replace(theirs, tp=None)) == filled
+        filled = merged(release, settings)
+        alike = merged(filled, msgspec.structs.replace(theirs, tp=None)) == filled
         if where.covers(measured.where) and alike and filled != settings:
             notes.append(
                 f"Runs of {where.model} on the {where.gpu} state the settings of the published ones, so they are "
@@ -172,7 +168,7 @@ def _notes(cases: list[Case]) -> Iterator[str]:
         yield NOTE
     if any(case.settings.vllm_version is None for case in cases):
         yield (
-            f"Runs that name no release are taken to be of vLLM {LATEST[0]}.{LATEST[1]}. Give --vllm-version "
+            f"Runs that name no release are taken to be of vLLM {version_of(LATEST)}. Give --vllm-version "
             "if they are not: before 0.14 scheduling is not async, which changes TTFT by a step."
         )
 
@@ -192,7 +188,7 @@ class _Models:
         stated, named = run.facts.model, self._named
         if named and stated:
             own = self._at_hand(stated)
-            if own and (own.layers, own.parameters) != (named.layers, named.parameters):
+            if own and not own.is_shaped_like(named):
                 raise InputError(
                     f"{run.place} is a run of {stated}, not of {named.name}. Leave out the run, or --model."
                 )

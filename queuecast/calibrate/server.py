@@ -9,6 +9,7 @@ from queuecast.files.documents import convert
 from queuecast.files.errors import InputError
 from queuecast.files.text import read_text
 from queuecast.hardware.settings import EngineSettings
+from queuecast.scenario.fields import MAX_REPLICAS
 
 _CACHE_INFO = "vllm:cache_config_info"
 _LABELS = {
@@ -26,7 +27,7 @@ class Server(EngineSettings, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     models: str | None = None
     """A folder of NAME/config.json, where NAME is the last part of a model's id."""
     gpu: str | None = None
-    replicas: Annotated[int, msgspec.Meta(ge=1, le=10_000)] | None = None
+    replicas: Annotated[int, msgspec.Meta(ge=1, le=MAX_REPLICAS)] | None = None
     vllm_args: str | None = None
     metrics: str | None = None
     """A saved scrape of the server's /metrics."""

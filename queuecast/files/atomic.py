@@ -37,7 +37,7 @@ def atomic_write(path: str | Path, binary: bool = False) -> Iterator[IO[Any]]:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise _cannot_write(path, error.strerror or str(error)) from None
+        raise cannot_write(path, error.strerror or str(error)) from None
 
 
 def check_writable(path: str | Path) -> None:
@@ -45,18 +45,18 @@ def check_writable(path: str | Path) -> None:
     given = expanded(path)
     try:
         if given.is_dir():
-            raise _cannot_write(path, "it is a folder; give a file's name")
+            raise cannot_write(path, "it is a folder; give a file's name")
         if given.exists() and not os.access(given, os.W_OK):
-            raise _cannot_write(path, "it is read-only")
+            raise cannot_write(path, "it is read-only")
         if _is_stream(given):
             return
         folder = given.resolve().parent
         if not folder.is_dir():
-            raise _cannot_write(path, f"there is no folder {folder}; create it first")
+            raise cannot_write(path, f"there is no folder {folder}; create it first")
         if not os.access(folder, os.W_OK | os.X_OK):
-            raise _cannot_write(path, f"the folder {folder} is read-only")
+            raise cannot_write(path, f"the folder {folder} is read-only")
     except OSError as error:
-        raise _cannot_write(path, error.strerror or str(error)) from None
+        raise cannot_write(path, error.strerror or str(error)) from None
 
 
 def _is_stream(path: Path) -> bool:
@@ -67,5 +67,5 @@ def _open(path: Path, mode: str, binary: bool) -> IO[Any]:
     return path.open(mode + "b") if binary else path.open(mode, encoding="utf-8", newline="")
 
 
-def _cannot_write(path: str | Path, why: str) -> InputError:
+def cannot_write(path: str | Path, why: str) -> InputError:
     return InputError(f"Cannot write {path}: {why}.")

@@ -11,6 +11,8 @@ from queuecast.files.text import MIB, read_text
 
 T = TypeVar("T")
 
+JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+"""All that msgspec may raise on decoding bytes from a stranger."""
 MAX_DEPTH = 64
 MAX_VALUES = 5_000_000
 TOML_LIMIT_BYTES = 4 * MIB

@@ -8,7 +8,7 @@ from queuecast.hardware.efficiencies import Efficiencies
 from queuecast.hardware.engine import Engine
 from queuecast.hardware.gpus import Gpu
 from queuecast.hardware.memory import GIB, free_bytes, kv_groups
-from queuecast.hardware.options import LATEST, V1_ENGINE, Options, fill_in, given
+from queuecast.hardware.options import LATEST, V1_ENGINE, Options, fill_in, given, version_of
 from queuecast.hardware.profile import Errors, Profile, Where
 from queuecast.hardware.profile_file import shipped_profile
 from queuecast.hardware.settings import EngineSettings
@@ -236,5 +236,5 @@ def _scope_warnings(shard: Shard, gpu_name: str, options: Options) -> Iterator[s
     if model.vision_parameters:
         yield "Only text is simulated: the memory that vLLM sets aside for images is not counted."
     if not V1_ENGINE <= options.release <= LATEST:
-        first, last = (f"{major}.{minor}" for major, minor in (V1_ENGINE, LATEST))
+        first, last = version_of(V1_ENGINE), version_of(LATEST)
         yield f"queuecast knows vLLM {first} to {last}. The release named may schedule and size differently."

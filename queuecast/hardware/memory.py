@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from queuecast.files.text import MIB
 from queuecast.hardware.options import Options
 from queuecast.hardware.shape import Model
 from queuecast.hardware.shard import Shard
 
-MIB, GIB = 1 << 20, 1 << 30
+GIB = 1024 * MIB
 
 # Set from the KV sizes that vLLM 0.19 logged on an RTX 4090 and an L4.
 _SAMPLER_BYTES_PER_LOGIT = 36

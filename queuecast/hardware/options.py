@@ -56,6 +56,10 @@ def release_of(version: str | None) -> Release:
     return int(match[1]), int(match[2])
 
 
+def version_of(release: Release) -> str:
+    return f"{release[0]}.{release[1]}"
+
+
 def _batch_defaults(release: Release, gpu_name: str, gpu: Gpu) -> tuple[int, int]:
     """Tokens and sequences."""
     if gpu.memory_gib >= 160 and release >= _LARGEST_BATCHES:

@@ -84,8 +84,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def name_of(self, model: Model) -> str:
         """Models of one shape run alike, so a fine-tune goes by the name of the model that was measured."""
-        shape = (model.layers, model.parameters)
-        alike = (name for name, each in self.models.items() if (each.layers, each.parameters) == shape)
+        alike = (name for name, each in self.models.items() if each.is_shaped_like(model))
         return next(alike, model.name if model.name not in self.models else f"another {model.name}")
 
     def measured_at(self, where: Where) -> Measured | None:

@@ -1,24 +1,13 @@
-"""Laying one source of engine settings over another."""
+"""What a profile of the user's own says of the server, where the user says nothing."""
 
 import msgspec
 
 from queuecast.hardware.models import load_model
 from queuecast.hardware.profile import Measured, Profile, Where
-from queuecast.hardware.settings import EngineSettings
+from queuecast.hardware.settings import KV_SIZES, EngineSettings, merged
 from queuecast.hardware.shape import Model
 
-_KV_SIZES = ("kv_tokens", "kv_blocks", "kv_cache_bytes")
 _MEMORY = ("gpu_memory_utilization", "block_size", "kv_dtype", "weight_dtype", "tp")
-
-
-def overlay(under: EngineSettings, over: EngineSettings) -> EngineSettings:
-    """A KV size given in any one way takes the place of the other ways."""
-    own = {
-        name: value for name in EngineSettings.__struct_fields__ if (value := getattr(over, name)) is not None
-    }
-    if own.keys() & _KV_SIZES:
-        own = dict.fromkeys(_KV_SIZES) | own
-    return msgspec.structs.replace(under, **own)
 
 
 def with_measured(settings: EngineSettings, measured: Measured) -> EngineSettings:
@@ -26,8 +15,8 @@ def with_measured(settings: EngineSettings, measured: Measured) -> EngineSetting
     under = measured.settings
     known = msgspec.structs.replace(under, tp=measured.where.tp, weight_dtype=measured.where.weight_dtype)
     if any(getattr(settings, name) not in (None, getattr(known, name)) for name in _MEMORY):
-        under = msgspec.structs.replace(under, **dict.fromkeys(_KV_SIZES))
-    return overlay(under, settings)
+        under = msgspec.structs.replace(under, **dict.fromkeys(KV_SIZES))
+    return merged(under, settings)
 
 
 def as_measured(
@@ -43,8 +32,8 @@ def as_measured(
         settings = with_measured(settings, measured)
     else:  # Limits and sizes belong to one model on one GPU. The release does not.
         measured = profile.measured_at(Where(gpu=gpu_name)) or profile.measured[0]
-        settings = overlay(EngineSettings(vllm_version=measured.settings.vllm_version), settings)
+        settings = merged(EngineSettings(vllm_version=measured.settings.vllm_version), settings)
         if name is None:
             known = EngineSettings(tp=measured.settings.tp, weight_dtype=measured.settings.weight_dtype)
-            settings = overlay(known, settings)
+            settings = merged(known, settings)
     return model or profile.models[measured.where.model or ""], gpu_name or measured.where.gpu, settings

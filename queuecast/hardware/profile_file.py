@@ -34,8 +34,9 @@ def load_profile(path: str | Path | None) -> Profile:
     if not _is_finite(document):
         raise InputError(f"{path} has a NaN or an Infinity; expected numbers. Calibrate again.")
     for adjustment in profile.adjustments:
-        for name in adjustment.factors.keys() - set(NAMES):
-            raise InputError(f"{path}: {unknown('efficiency', name, NAMES)}")
+        for name in adjustment.factors:
+            if name not in NAMES:
+                raise InputError(f"{path}: {unknown('efficiency', name, NAMES)}")
     for measured in profile.measured:
         if None in msgspec.structs.astuple(measured.where) or measured.where.model not in profile.models:
             raise InputError(

@@ -3,7 +3,7 @@
 import shlex
 
 from queuecast.hardware.deployment import Deployment
-from queuecast.hardware.options import fill_in
+from queuecast.hardware.options import fill_in, version_of
 from queuecast.hardware.settings import EngineSettings
 
 _OPTIONS = {
@@ -20,7 +20,7 @@ _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 def serve_line(model: str, deployment: Deployment) -> str:
     """With a flag for whatever differs from the defaults of the release that was simulated."""
     engine, options = deployment.engine, deployment.options
-    release = EngineSettings(vllm_version=".".join(map(str, options.release)))
+    release = EngineSettings(vllm_version=version_of(options.release))
     usual = fill_in(release, deployment.model, deployment.gpu_name, deployment.gpu)
     flags: dict[str, object] = {}
     if deployment.tp > 1:

@@ -1,10 +1,14 @@
 """The options of a vLLM engine, as the user gives them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from queuecast.hardware.shape import KvDtype, WeightDtype
+
+KV_SIZES = ("kv_tokens", "kv_blocks", "kv_cache_bytes")
+"""The ways to give the size of the KV cache."""
 
 
 def _count(description: str, least: int = 1) -> Meta:
@@ -49,3 +53,17 @@ class EngineSettings(Struct, frozen=True, kw_only=True):
     vllm_version: Annotated[str, Meta(description="The release whose defaults apply, as 0.19.0.")] | None = (
         None
     )
+
+
+def stated(settings: EngineSettings) -> dict[str, Any]:
+    """The engine's settings that are not left open."""
+    names = EngineSettings.__struct_fields__
+    return {name: value for name in names if (value := getattr(settings, name)) is not None}
+
+
+def merged(under: EngineSettings, over: EngineSettings) -> EngineSettings:
+    """What `over` states wins. A KV size given in any one way takes the place of the other ways."""
+    own = stated(over)
+    if own.keys() & KV_SIZES:
+        own = dict.fromkeys(KV_SIZES) | own
+    return replace(under, **own)

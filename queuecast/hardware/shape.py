@@ -139,3 +139,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         routed = self.experts.count * self.expert_parameters if self.experts else 0
         layers = self.attention_parameters() + self.mlp_parameters + self.router_parameters + routed
         return layers + self.table_parameters + self.vision_parameters
+
+    def is_shaped_like(self, other: "Model") -> bool:
+        """As a fine-tune is like its base, and so runs as fast."""
+        return (self.layers, self.parameters) == (other.layers, other.parameters)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from queuecast.files.errors import InputError
-from queuecast.hardware.options import Release, release_of
+from queuecast.hardware.options import Release, release_of, version_of
 from queuecast.hardware.profile import Errors, Measured, Profile, Where
 from queuecast.hardware.profile_file import shipped_profile
 
@@ -74,7 +74,7 @@ def _calibrated(measured: Measured, release: Release) -> Verdict:
         return Verdict("calibrated", " ".join(trust), errors, measured.kv_scale)
     trust.append(
         f"The runs were {'probably ' * bool(measured.assumed)}of vLLM {version or 'in its latest release'}; "
-        f"{release[0]}.{release[1]} is simulated with its own scheduling and defaults but the same kernel "
+        f"{version_of(release)} is simulated with its own scheduling and defaults but the same kernel "
         "speeds, and the error of that has not been measured."
     )
     # What one release left for the cache says little about another, but a large shortfall is worth knowing.

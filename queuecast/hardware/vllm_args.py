@@ -18,6 +18,11 @@ class VllmArgs:
     unmodelled: tuple[str, ...]
     """Flags that may change the timing but are not simulated. Names only: a value may be a secret."""
 
+    @property
+    def notes(self) -> list[str]:
+        flags = ", ".join(self.unmodelled)
+        return [f"These flags of vLLM are not modelled: {flags}."] if flags else []
+
 
 def _whole(text: str) -> int:
     """As in vLLM, 32k is 32,000 and 32K is 32,768."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import isfinite
 
 from queuecast.files.errors import InputError, unknown
-from queuecast.scenario.policies import ORDERINGS, needs_lengths, orders, routes_by_prefix
+from queuecast.scenario.policies import ORDERINGS, needs_lengths, orders, preempts, routes_by_prefix
 from queuecast.scenario.scenario import FleetEntry, Scenario
 
 
@@ -148,5 +148,4 @@ def _reads_priority(scenario: Scenario) -> bool:
     in_engine = any(
         each.scheduling_policy == "priority" or "priority" in (each.vllm_args or "") for each in pools
     )
-    preempts = any(terms.preemptible for terms in scenario.classes.values())
-    return in_engine or preempts or bool(orders(scenario) - (set(ORDERINGS) - {"priority"}))
+    return in_engine or preempts(scenario) or bool(orders(scenario) - (set(ORDERINGS) - {"priority"}))

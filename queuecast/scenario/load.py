@@ -11,6 +11,7 @@ from queuecast.files.documents import check_version, convert, read_toml
 from queuecast.files.errors import InputError, unknown
 from queuecast.files.paths import exists, expanded
 from queuecast.hardware.profile_file import DATASHEET
+from queuecast.hardware.settings import KV_SIZES
 from queuecast.scenario.checks import check
 from queuecast.scenario.scenario import FORMAT_VERSION, FleetEntry, Scenario
 from queuecast.scenario.what_ifs import WHAT_IFS
@@ -19,7 +20,6 @@ Source = str | PathLike[str] | None
 S = TypeVar("S", Scenario, FleetEntry)
 
 _FILES = ("trace", "profile", "predictor_weights")
-_KV_SIZE = ("kv_tokens", "kv_blocks", "kv_cache_bytes")
 _DISPLACED = {
     "trace": ("synthetic",),
     "synthetic": ("trace", "columns"),
@@ -32,12 +32,12 @@ _DISPLACED = {
     "tp": ("prefill_tp", "decode_tp"),
     "prefill_replicas": ("replicas",),
     "decode_replicas": ("replicas",),
-    **dict.fromkeys(_KV_SIZE, _KV_SIZE),
+    **dict.fromkeys(KV_SIZES, KV_SIZES),
 }
 """Setting one of these takes the place of the other ways to say the same thing."""
 _OUTDATED = {
-    "gpu": ("price", *_KV_SIZE),
-    **dict.fromkeys(("model", "tp", "weight_dtype", "kv_dtype"), _KV_SIZE),
+    "gpu": ("price", *KV_SIZES),
+    **dict.fromkeys(("model", "tp", "weight_dtype", "kv_dtype"), KV_SIZES),
 }
 """Changing one of these drops what was known only of the old value."""
 

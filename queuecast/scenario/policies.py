@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import replace
+
 from queuecast.files.errors import unknown
 from queuecast.policies.admission.gate import Gate
 from queuecast.policies.ordering.aging import Aging
@@ -79,6 +81,20 @@ def needs_lengths(scenario: Scenario) -> bool:
         or any(tenant.tokens_per_s for tenant in scenario.tenants.values())
         or any(entry.up_to_tokens for entry in scenario.fleet)
     )
+
+
+def preempts(scenario: Scenario) -> bool:
+    """Whether some class makes way for others."""
+    return any(terms.preemptible for terms in scenario.classes.values())
+
+
+def first_come_first_served(scenario: Scenario) -> Scenario:
+    """For while a policy or a predictor is failing.
+
+    Priorities and shares stay: they are promises to tenants, and need neither a prediction nor a user's code.
+    """
+    policy = scenario.policy if scenario.policy in ("priority", "fair") else "fcfs"
+    return replace(scenario, policy=policy, within="fcfs")
 
 
 def _maker(name: str, scenario: Scenario) -> Callable[[], Queue]:

@@ -13,7 +13,7 @@ from queuecast.hardware.models import load_model
 from queuecast.hardware.prices import Price, find_price
 from queuecast.hardware.profile_defaults import as_measured
 from queuecast.hardware.profile_file import load_profile
-from queuecast.hardware.settings import EngineSettings
+from queuecast.hardware.settings import stated
 from queuecast.hardware.vllm_args import VllmArgs, parse_vllm_args
 from queuecast.policies.routing.placement import Target
 from queuecast.scenario.scenario import DEFAULT_GPU, DEFAULT_MODEL, Role, Scenario
@@ -44,30 +44,24 @@ class Pool:
 def build_pool(scenario: Scenario, role: Role) -> Pool:
     """A setting of its own wins over the same one in `vllm_args`."""
     line = parse_vllm_args(scenario.vllm_args)
-    for flag in set(_MORE_GPUS) & set(line.unmodelled):
+    if flag := next((each for each in line.unmodelled if each in _MORE_GPUS), None):
         raise InputError(
             f"vllm_args: {flag} is not modelled, so the GPUs would be miscounted. Use --tp for them."
         )
     if scenario.speculation is not None:
         line = replace(line, unmodelled=tuple(flag for flag in line.unmodelled if flag != _DRAFTS))
-    own = {
-        name: value
-        for name in EngineSettings.__struct_fields__
-        if (value := getattr(scenario, name)) is not None
-    }
-
     profile = None if scenario.profile is None else load_profile(scenario.profile)
     gpus = scenario.gpus | (profile.devices if profile else {})
     for name in scenario.prices:
         find_gpu(name, gpus)  # A misspelt name must not leave the shipped price in force.
-    settings = msgspec.structs.replace(line.settings, **own)
+    settings = msgspec.structs.replace(line.settings, **stated(scenario))
     model, named_gpu, settings = as_measured(profile, scenario.model or line.model, scenario.gpu, settings)
     model = model or load_model(DEFAULT_MODEL)
     gpu_name, gpu = find_gpu(named_gpu or DEFAULT_GPU, gpus)
     try:
         deployment = deploy(model, gpu_name, gpu, settings, profile)
     except InputError as error:
-        raise InputError(" ".join([str(error), *_unmodelled(line)])) from None
+        raise InputError(" ".join([str(error), *line.notes])) from None
 
     engine = deployment.engine
     replicas = (scenario.replicas or 1) * (line.data_parallel or 1)
@@ -76,13 +70,8 @@ def build_pool(scenario: Scenario, role: Role) -> Pool:
         deployment,
         Target(replicas=replicas, kv_tokens=engine.kv_tokens, most_tokens=engine.most_tokens),
         find_price(gpu_name, scenario.prices) if scenario.price is None else Price(scenario.price),
-        (*deployment.warnings, *_unmodelled(line), *_warnings(scenario, line, deployment)),
+        (*deployment.warnings, *line.notes, *_warnings(scenario, line, deployment)),
     )
-
-
-def _unmodelled(line: VllmArgs) -> Iterator[str]:
-    if line.unmodelled:
-        yield f"These flags of vLLM are not modelled: {', '.join(line.unmodelled)}."
 
 
 def _warnings(scenario: Scenario, line: VllmArgs, deployment: Deployment) -> Iterator[str]:

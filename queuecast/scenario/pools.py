@@ -9,6 +9,7 @@ import msgspec
 from queuecast.files.errors import InputError
 from queuecast.hardware.prices import Price
 from queuecast.scenario.load import overlay
+from queuecast.scenario.policies import preempts
 from queuecast.scenario.pool import Pool, build_pool
 from queuecast.scenario.scenario import MAX_REPLICAS, FleetEntry, Scenario
 from queuecast.scenario.what_ifs import changes_fleet, changes_replicas
@@ -88,7 +89,7 @@ def _entries(scenario: Scenario) -> Sequence[FleetEntry]:
 def _build(scenario: Scenario, entry: FleetEntry) -> Pool:
     shared = [name for name in entry.__struct_fields__ if name in scenario.__struct_fields__]
     own = overlay(scenario, {name: value for name in shared if (value := getattr(entry, name)) is not None})
-    if any(each.preemptible for each in scenario.classes.values()):
+    if preempts(scenario):
         own = msgspec.structs.replace(own, scheduling_policy="priority")
     try:
         pool = build_pool(own, entry.role)

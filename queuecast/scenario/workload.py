@@ -6,7 +6,7 @@ from queuecast.files.errors import InputError
 from queuecast.scenario.scenario import DEFAULT_RATE, DEFAULT_REQUESTS, Scenario
 from queuecast.traces.arrivals import resize, retime
 from queuecast.traces.read import read_trace
-from queuecast.traces.settings import Arrivals, Synthetic
+from queuecast.traces.settings import Arrivals, Synthetic, arrival_pattern
 from queuecast.traces.trace import Trace
 
 
@@ -49,7 +49,7 @@ def _synthetic(scenario: Scenario, seed: int) -> Trace:
 
 def _arrivals(scenario: Scenario, rate: float | None) -> Arrivals:
     return Arrivals(
-        pattern=scenario.arrivals or ("poisson" if rate else "recorded"),
+        pattern=arrival_pattern(scenario.arrivals, rate),
         rate=rate,
         speedup=scenario.speedup,
         burstiness=scenario.burstiness,

@@ -13,6 +13,9 @@ from queuecast.policies.routing.least_loaded import LeastLoaded
 from queuecast.scenario.policies import make_gate, make_queue, make_router
 from queuecast.scenario.scenario import Scenario
 
+FALLBACK_S = 30.0
+"""How long a live server goes without a policy or a predictor that has failed."""
+
 
 def arrival_order(by_priority: bool) -> Queue:
     return ByPriority(ByArrival) if by_priority else ByArrival()

@@ -4,6 +4,8 @@ from contextlib import suppress
 
 KEEP_ALIVE_S = 2.0
 """Well under the 5 s after which vLLM closes an idle connection, so that no request meets a closing one."""
+MOST_PAGE_BYTES = 16 << 20
+"""Of a page that is read whole, such as /metrics."""
 
 
 def allow_many_sockets() -> None:

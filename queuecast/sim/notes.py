@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from queuecast.scenario.policies import routes_by_prefix
+from queuecast.scenario.policies import preempts, routes_by_prefix
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.what_ifs import changes_fleet
@@ -57,7 +57,7 @@ def on_fleet(scenario: Scenario, pools: Sequence[Pool]) -> Iterator[str]:
     for pool in pools:
         name = f"{pool.deployment.gpu_name}, {pool.role}: " if len(pools) > 1 else ""
         yield from (name + warning for warning in pool.warnings)
-    if any(each.preemptible for each in scenario.classes.values()):
+    if preempts(scenario):
         yield (
             "Best-effort requests are preempted to let others start. That is a model: vLLM's own priority "
             "scheduling preempts only when running requests run out of KV memory."

@@ -16,6 +16,11 @@ MAX_TOKENS = 2**31 - 1
 """Of one prompt or one answer."""
 
 
+def arrival_pattern(named: Pattern | None, rate: float | None) -> Pattern:
+    """A rate with no pattern means Poisson arrivals."""
+    return named or ("poisson" if rate else "recorded")
+
+
 def check_request_count(requests: int) -> None:
     _check("requests", requests, 1, MAX_REQUESTS)
 

@@ -10,19 +10,16 @@ from time import perf_counter
 from types import SimpleNamespace
 
 import aiohttp
-import msgspec
 from yarl import URL
 
 from queuecast.files.errors import InputError
-from queuecast.sched.sockets import KEEP_ALIVE_S, allow_many_sockets
+from queuecast.sched.sockets import KEEP_ALIVE_S, MOST_PAGE_BYTES, allow_many_sockets
 
 KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
 CONNECT_S = 10.0
 PAGE_S = 30.0
-MOST_PAGE_BYTES = 16 << 20
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
-JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,8 @@ from typing import Annotated
 import aiohttp
 import msgspec
 
-from queuecast.sched.bench.endpoint import JSON_ERRORS, NETWORK_ERRORS, Endpoint
+from queuecast.files.documents import JSON_ERRORS
+from queuecast.sched.bench.endpoint import NETWORK_ERRORS, Endpoint
 from queuecast.traces.settings import MAX_TOKENS
 from queuecast.traces.status import ABORTED, FAILED, OK, REJECTED
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from queuecast.files.atomic import atomic_write, check_writable
+from queuecast.files.atomic import atomic_write, cannot_write, check_writable
 from queuecast.files.errors import InputError
 from queuecast.sched.bench.load import Stage
 from queuecast.sched.bench.measured import Measured
@@ -24,14 +24,14 @@ def check_unused(out: Path) -> None:
         if any(any(out.glob(pattern)) for pattern in (FACTS_FILE, REQUESTS_FILE, f"*/{FACTS_FILE}")):
             raise InputError(f"{out} already holds a run. Give another --out, or move that one away.")
     except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror}.") from None
+        raise cannot_write(out, error.strerror or str(error)) from None
 
 
 def create(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot write {folder}: {error.strerror}.") from None
+        raise cannot_write(folder, error.strerror or str(error)) from None
     check_writable(folder / FACTS_FILE)
 
 

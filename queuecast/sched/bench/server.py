@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import msgspec
 from prometheus_client.samples import Sample
 
+from queuecast.files.documents import JSON_ERRORS
 from queuecast.files.errors import InputError
 from queuecast.hardware.settings import EngineSettings
 from queuecast.hardware.vllm_args import parse_vllm_args
 from queuecast.sched.bench.dialect import refused_key
-from queuecast.sched.bench.endpoint import JSON_ERRORS, NETWORK_ERRORS, Endpoint
+from queuecast.sched.bench.endpoint import NETWORK_ERRORS, Endpoint
 from queuecast.sched.samples import samples
 
 _CACHE_FLAGS = {

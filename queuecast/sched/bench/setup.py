@@ -1,13 +1,12 @@
 """The deployment under test: what the server says, filled in from what the user says."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
 from queuecast.files.errors import InputError
 from queuecast.hardware.gpus import find_gpu
-from queuecast.hardware.settings import EngineSettings
+from queuecast.hardware.settings import EngineSettings, stated
 from queuecast.hardware.vllm_args import parse_vllm_args
 from queuecast.sched.bench.server import Server
 
@@ -37,7 +36,7 @@ def as_told(
     if replicas is not None and replicas < 1:
         raise InputError(f"replicas is {replicas}; expected a whole number, 1 or more.")
     line = parse_vllm_args(vllm_args)
-    engine = msgspec.structs.replace(line.settings, **_known(engine))
+    engine = msgspec.structs.replace(line.settings, **stated(engine))
     if vllm_args and engine.tp is None:
         engine = msgspec.structs.replace(engine, tp=1)
     return Setup(model or line.model, gpu, replicas or line.data_parallel, engine, line.unmodelled)
@@ -45,7 +44,7 @@ def as_told(
 
 def combine(server: Server, told: Setup, notes: list[str]) -> Setup:
     """The server is believed over the user, but for its model's name, which may be any name or a path."""
-    said, given = _known(server.engine), _known(told.engine)
+    said, given = stated(server.engine), stated(told.engine)
     for name in sorted(said.keys() & given.keys()):
         if said[name] != given[name]:
             notes.append(
@@ -71,7 +70,3 @@ def _spelt(gpu: str | None, notes: list[str]) -> str | None:
     except InputError:
         notes.append(f'No datasheet is known for "{gpu}", so a fit will hold for this deployment only.')
         return gpu
-
-
-def _known(engine: EngineSettings) -> dict[str, Any]:
-    return {name: value for name, value in msgspec.structs.asdict(engine).items() if value is not None}

@@ -8,6 +8,7 @@ from queuecast.files.errors import InputError
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.workload import Workloads
 from queuecast.sched.bench.load import Stage
+from queuecast.traces.settings import arrival_pattern
 
 
 def replay(scenario: Scenario, budget_s: float | None) -> Stage:
@@ -17,7 +18,7 @@ def replay(scenario: Scenario, budget_s: float | None) -> Stage:
     stage = Stage(Path(trace.name).name, trace, scenario.clients, send_for_s=budget_s or inf)
     if scenario.clients:
         return stage
-    pattern = scenario.arrivals or ("poisson" if scenario.rate else "recorded")
+    pattern = arrival_pattern(scenario.arrivals, scenario.rate)
     rate_rps = scenario.rate * scenario.speedup if scenario.rate else trace.rate_rps
     if pattern in ("even", "poisson"):
         return replace(stage, arrival=pattern, rate_rps=rate_rps)

@@ -4,17 +4,14 @@ from collections.abc import Callable
 from math import inf
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from queuecast.policies.job import Job
 from queuecast.policies.ordering.queues import Queue
-from queuecast.scenario.policies import make_queue
+from queuecast.scenario.policies import first_come_first_served, make_queue
 from queuecast.scenario.scenario import Scenario
 from queuecast.sched.plugin.intake import log
+from queuecast.sched.rules import FALLBACK_S
 
 T = TypeVar("T")
-
-_FALLBACK_S = 30.0
 
 
 class Order(Queue):
@@ -61,11 +58,9 @@ class Order(Queue):
             return act()
 
     def _fall_back(self) -> None:
-        log.exception("queuecast: the policy failed. First come, first served for %.0f s.", _FALLBACK_S)
-        self._retry_s = self._now_s + _FALLBACK_S
-        # Priorities and shares are promises to tenants, and run none of a user's code.
-        policy = self._scenario.policy if self._scenario.policy in ("priority", "fair") else "fcfs"
-        self._rebuild(replace(self._scenario, policy=policy, within="fcfs"))
+        log.exception("queuecast: the policy failed. First come, first served for %.0f s.", FALLBACK_S)
+        self._retry_s = self._now_s + FALLBACK_S
+        self._rebuild(first_come_first_served(self._scenario))
 
     def _rebuild(self, scenario: Scenario) -> None:
         self._queue = make_queue(scenario, self._by_priority)

@@ -9,11 +9,11 @@ from zlib import crc32
 import msgspec
 from msgspec import Raw, Struct
 
+from queuecast.files.documents import JSON_ERRORS
 from queuecast.sched.proxy.messages import Problem, ProblemError
 from queuecast.sched.proxy.routes import Route
 from queuecast.traces.settings import MAX_TOKENS
 
-JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 BYTES_PER_ID = 4
 
 _MOST_VALUES = 500_000

@@ -10,11 +10,10 @@ from queuecast.sched.proxy.config import Address
 from queuecast.sched.proxy.messages import Headers
 from queuecast.sched.proxy.upstream import Upstream
 from queuecast.sched.samples import samples
-from queuecast.sched.sockets import KEEP_ALIVE_S
+from queuecast.sched.sockets import KEEP_ALIVE_S, MOST_PAGE_BYTES
 
 _CONNECT_S = 5.0
 _PAGE_S = 5.0
-_MOST_PAGE_BYTES = 16 << 20
 _RUNNING = ("vllm:num_requests_running", "llamacpp:requests_processing")
 _WAITING = ("vllm:num_requests_waiting", "llamacpp:requests_deferred")
 
@@ -134,7 +133,7 @@ class _Page:
     def on_piece(self, piece: bytes, last: bool) -> None:
         self.body += piece
         self.complete = last
-        if last or len(self.body) > _MOST_PAGE_BYTES:
+        if last or len(self.body) > MOST_PAGE_BYTES:
             self.ended.set()
 
     def on_lost(self, stale: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from queuecast.sched.proxy.asks import JSON_ERRORS
+from queuecast.files.documents import JSON_ERRORS
 from queuecast.traces.settings import MAX_TOKENS
 
 _BATCH_BYTES = 16_384

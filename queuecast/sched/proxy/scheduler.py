@@ -14,15 +14,15 @@ from queuecast.policies.admission.gate import Gate, Refusal
 from queuecast.policies.job import Job
 from queuecast.policies.protocols import Predictor, Reading
 from queuecast.policies.routing.placement import Target
+from queuecast.scenario.policies import first_come_first_served
 from queuecast.scenario.scenario import Scenario
 from queuecast.sched.dispatcher import Dispatcher
 from queuecast.sched.proxy.backend import Backend
 from queuecast.sched.proxy.guarded import Guarded
-from queuecast.sched.rules import make_rules
+from queuecast.sched.rules import FALLBACK_S, make_rules
 
 Clock = Callable[[], float]
 
-_FALLBACK_S = 30.0
 _USUAL_KV_TOKENS = 400_000
 
 _log = logging.getLogger(__name__)
@@ -159,18 +159,15 @@ class Scheduler:
                 self._fall_back(error)
 
     def _fall_back(self, error: Exception) -> None:
-        _log.error("First come, first served for %.0f s, because of %r.", _FALLBACK_S, error, exc_info=error)
+        _log.error("First come, first served for %.0f s, because of %r.", FALLBACK_S, error, exc_info=error)
         self.fallbacks += 1
         self._predictor.error = None
-        self._fallback_until_s = self._clock() + _FALLBACK_S
+        self._fallback_until_s = self._clock() + FALLBACK_S
         self._rebuild()
 
     def _rebuild(self) -> None:
         """A new dispatcher takes over what is in flight, then what is held in order of arrival."""
-        scenario = self.scenario
-        if self.falling_back:  # Priorities and shares are promises to tenants, and need no prediction.
-            policy = scenario.policy if scenario.policy in ("priority", "fair") else "fcfs"
-            scenario = structs.replace(scenario, policy=policy, within="fcfs")
+        scenario = first_come_first_served(self.scenario) if self.falling_back else self.scenario
         rules = make_rules(scenario, None if self.falling_back else self._predictor)
         if rules.gate and self._gate:
             rules.gate.inherit(self._gate)

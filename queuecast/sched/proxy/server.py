@@ -11,9 +11,11 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 
 from queuecast.files.errors import InputError
+from queuecast.files.text import MIB
 from queuecast.policies.prediction.learned import Learned
 from queuecast.policies.protocols import Predictor
 from queuecast.policies.routing.placement import Target
+from queuecast.scenario.policies import preempts
 from queuecast.scenario.state_file import fingerprint
 from queuecast.sched.keeper import SAVING_SHARE, Keeper
 from queuecast.sched.proxy.backend import Backend
@@ -30,7 +32,6 @@ from queuecast.sched.proxy.status import Status, answer_page, status_of
 from queuecast.sched.proxy.watch import look, watch
 from queuecast.sched.sockets import allow_many_sockets
 
-_MB = 1 << 20
 _TICK_S = 0.5
 _DRAIN_TICK_S = 0.02
 _BACKLOG = 4096
@@ -172,7 +173,7 @@ class Proxy:
     def _take_settings(self, config: Config, intake: Intake | None) -> None:
         settings, earlier = config.settings, self.log
         self.log = (
-            LogFile(settings.log, int(settings.log_file_mb * _MB), settings.log_files)
+            LogFile(settings.log, int(settings.log_file_mb * MIB), settings.log_files)
             if settings.log
             else None
         )
@@ -180,10 +181,10 @@ class Proxy:
             earlier.close()
         self.settings = settings
         self.max_header_bytes = settings.max_header_kb << 10
-        self.max_body_bytes = settings.max_body_mb * _MB
-        self.max_buffered_bytes = settings.max_buffered_mb * _MB
+        self.max_body_bytes = settings.max_body_mb * MIB
+        self.max_buffered_bytes = settings.max_buffered_mb * MIB
         self.intake = Intake(config, intake)
-        if not settings.send_priority and any(each.preemptible for each in config.scenario.classes.values()):
+        if not settings.send_priority and preempts(config.scenario):
             _log.warning(
                 "A class is preemptible, but no backend is told so. Set send_priority under [proxy]."
             )

@@ -13,7 +13,7 @@ from queuecast.files.documents import convert, parse_json
 from queuecast.files.errors import InputError
 from queuecast.files.table import Table
 from queuecast.traces.log import ABORTED, FAILED, OK
-from queuecast.traces.runs.logged import from_log, log_of
+from queuecast.traces.runs.logged import MANY_FAILED, from_log, log_of
 from queuecast.traces.runs.points import point
 from queuecast.traces.runs.run import Facts, Figures, Run, Tokens
 
@@ -22,7 +22,6 @@ OLD_MOST_IN_FLIGHT = 512
 """The limit of the client in releases before 0.4, whose reports do not state it."""
 
 _FLAT_PERCENTILES = "[min, 0.1, 1, 5, 10, 25, 75, 90, 95, 99, max]"
-_MANY_FAILED = 0.05
 
 _Figure = Annotated[float, Meta(ge=-1e12, le=1e12)]
 
@@ -227,7 +226,7 @@ def _summarised(benchmark: _Benchmark, totals: _Totals, name: str, place: str, f
     notes = []
     if totals.errored:
         notes.append(f"{name}: {totals.errored:,} requests failed and are left out.")
-    if totals.errored <= _MANY_FAILED * (totals.successful + totals.errored):  # Or the slowest are missing.
+    if totals.errored <= MANY_FAILED * (totals.successful + totals.errored):  # Or the slowest are missing.
         figures |= {
             "ttft_mean_ms": ttft.mean,
             "ttft_p50_ms": ttft.median,

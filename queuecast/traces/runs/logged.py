@@ -20,7 +20,8 @@ FORMAT_VERSION = 1
 FACTS_FILE = "run.json"
 
 _LATE_MS = 50
-_MANY_FAILED = 0.05
+MANY_FAILED = 0.05
+"""The share of failed requests beyond which the others no longer show the whole load."""
 _MOSTLY = 0.5
 _LONGEST_S = 1e12
 
@@ -77,7 +78,7 @@ def from_log(name: str, place: str, facts: Facts, log: RequestLog) -> Run:
     if counts:
         kinds = ", ".join(f"{count:,} {status}" for status, count in counts.items())
         note = f"{name}: {counts.total():,} of {len(log):,} requests are left out of the figures ({kinds})."
-        if counts["failed"] > _MANY_FAILED * len(log):
+        if counts["failed"] > MANY_FAILED * len(log):
             note += " Whatever load the failed ones put on the server is missing from the replay."
         notes.append(note)
     if facts.interrupted:
