@@ -27,6 +27,7 @@ if __name__ == "__main__":
             os.environ["XDG_CACHE_HOME"] = folder
             (cold_s, plan), (warm_s, _) = (cpu_s("plan", *TRAFFIC, *SLO, *flags) for _ in range(2))
         print(
-            f"{name}: {plan['name']}; cold {cold_s:.1f} s, or {cold_s / one_s:.0f} simulations; "
+            f"{name}: {plan['name']} for ${plan['cost_per_hour']:.2f}; "
+            f"cold {cold_s:.1f} s, or {cold_s / one_s:.0f} simulations; "
             f"warm {warm_s:.1f} s; under 60 s: {verdict(cold_s < 60)}"
         )

@@ -16,8 +16,8 @@ from queuecast.plan.terms import Terms
 from queuecast.policies.provisioning import Offer, Packing, Problem, provision
 from queuecast.scenario.scenario import MAX_REPLICAS
 
-STEPS = 7
-_GPU_TYPES = 3
+STEPS = 8
+_GPU_TYPES, _HALVED = 3, 2
 _OFFERS, _OFFERS_IF_LIMITED = 4, 8
 _SWAP_REQUESTS, _SWAP_TRIALS = 36_000, 100
 """What may be spent on fleets of one kind, and again on mixes, since the last one that held."""
@@ -61,6 +61,7 @@ class Planner:
         run(self._measure())
         run(self._fit_singles())
         run(self._swap(self._swaps.singles))
+        run(self._measure_halves())
         run(self._pack())
         run(self._fit_pools())
         run(self._swap(self._swaps.mixes))
@@ -78,6 +79,23 @@ class Planner:
             if any(rate.rps and each.suffices(attainment) for each, rate in self._measured.items()):
                 break
             left = [each for each in left if each not in self._measured]
+        self._swaps = Swaps(self._found, self._measured, self._demand, self.market)
+
+    def _measure_halves(self) -> Search[None]:
+        """Large replicas come in coarse steps. Ones of half the degree may cost more for each request, and still
+        fill the last step for less.
+        """
+        held, cost = self.check.held(), self.market.cost_per_hour
+        close = [fleet for fleet in held if size(fleet) > 1 and cost(fleet) <= _WORTH_FITTING * cost(held[0])]
+        shapes = list(dict.fromkeys((part.candidate.gpu, part.candidate.tp / 2) for f in close for part in f))
+        halves = [
+            each
+            for each in self._found
+            if (each.gpu, each.tp) in shapes[:_HALVED]
+            and each.suffices(self._terms.attainment)
+            and each not in self._measured
+        ]
+        self._measured |= zip(halves, (yield from together(map(self._rates.of_all, halves))), strict=True)
         self._swaps = Swaps(self._found, self._measured, self._demand, self.market)
 
     def _fit_singles(self) -> Search[None]:
