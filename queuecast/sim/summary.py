@@ -91,7 +91,10 @@ def summarise(outcome: Outcome, scenario: Scenario, cost_per_hour: float | None)
     long_tokens = scenario.long_tokens or _long_tokens(log)
 
     def cost_per_million(tokens: int) -> float | None:
-        return cost_per_hour * seconds / 3600 / tokens * 1e6 if tokens and cost_per_hour is not None else None
+        if not tokens or cost_per_hour is None:
+            return None
+        cost = cost_per_hour * seconds / 3600 if outcome.rental is None else outcome.rental.cost or 0.0
+        return cost / tokens * 1e6
 
     whole = requests.group(np.arange(len(log)))
     tenants, fairness_index = requests.tenants(scenario)

@@ -19,11 +19,6 @@ def on_what_ifs(scenario: Scenario, pools: Sequence[Pool], summary: Summary) -> 
         yield from _on_autoscaling(scenario.autoscaling, pools, summary)
     if scenario.faults is not None:
         yield from _on_faults(scenario.faults, pools, summary, scenario.seeds)
-    if summary.rental and summary.rental.no_replica_s and 0 < summary.completed < summary.requests:
-        yield (
-            f"Costs and rates are those of the {summary.duration_s:,.0f} s until the last answer. If requests "
-            "were turned away after that, the GPUs held meanwhile are not counted."
-        )
     if scenario.kv_tiers is not None:
         yield from _on_tiers(summary)
     if scenario.power is not None:

@@ -151,7 +151,9 @@ def test_chance_is_blamed_only_where_all_the_seeds_have_few_random_losses(table,
     assert any("So few" in each for each in result.notes) == few
 
 
-def test_a_run_that_ends_in_an_outage_says_what_its_cost_leaves_out():
+def test_a_replacement_that_is_still_starting_when_the_traffic_ends_is_paid_for():
     table = {"losses": [{"at_s": 10}]}
     result = queuecast.simulate(gpu="H100", requests=60, max_in_flight=8, queue_timeout_s=5, faults=table)
-    assert any("until the last answer" in each for each in result.notes)
+    last_timeout_s = result.requests.arrival_s[-1] + 5
+    assert result.summary.duration_s < 10
+    assert result.summary.rental.gpu_hours * 3600 == pytest.approx(last_timeout_s)

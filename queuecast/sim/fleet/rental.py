@@ -19,7 +19,7 @@ _Span = tuple[float, float, int]
 def rental(lives: Sequence[Life], changes: Changes, duration_s: float, end_s: float) -> Rental:
     """`end_s` is when the last request ended, however it did."""
     pools, faults, gpus = len(changes.asked), changes.scenario.faults, changes.gpus
-    until_s = duration_s or end_s or 1e-9
+    until_s = max(duration_s, end_s) or 1e-9
     held = (
         (life.paid_s, life.ended_s, life.place.pool + pools * is_spot(life.place, faults)) for life in lives
     )
