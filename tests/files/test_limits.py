@@ -44,9 +44,9 @@ CONSTANTS = {
     "classes, or models": "sched.claims:MOST_NAMES",
     "the head of a backend": "sched.proxy.upstream:_MOST_HEAD_BYTES",
     "one event": "sched.proxy.meter:_MOST_BYTES",
-    "a page of a backend": "sched.proxy.backend:_MOST_PAGE_BYTES",
+    "a page of a backend": "sched.sockets:MOST_PAGE_BYTES",
     "a line of a stream": "sched.bench.exchange:MOST_EVENT_BYTES",
-    "a page that `bench`": "sched.bench.endpoint:MOST_PAGE_BYTES",
+    "a page that `bench`": "sched.sockets:MOST_PAGE_BYTES",
 }
 """By how its row begins."""
 
