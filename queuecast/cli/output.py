@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from math import floor, log10
 from textwrap import fill
 
 import msgspec
+
+from queuecast.files.figures import figure as figure
+from queuecast.files.figures import percent as percent
 
 _LONGEST_LINE = 110
 
@@ -16,22 +18,6 @@ def print_json(value: object) -> None:
     import json
 
     print(json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=2))
-
-
-def figure(value: float | None) -> str:
-    """Three significant digits, or all those before the point."""
-    if value is None:
-        return "-"
-    if isinstance(value, int) or not value:
-        return f"{value:,.0f}"
-    return f"{value:,.{min(4, max(0, 2 - floor(log10(abs(value)))))}f}"
-
-
-def percent(share: float | None) -> str:
-    """A share that is not all, or not none, never reads as if it were."""
-    if share is None:
-        return "-"
-    return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int = 1) -> None:

@@ -54,7 +54,7 @@ class Uploads:
         size = sum(len(content) for _, content in files)
         if self._bytes + size > MAX_KEPT_MB << 20:
             raise InputError(
-                f"The uploads of one visit may take {MAX_KEPT_MB:,} MB. Reload the page to start again."
+                f"The uploads of one visit may take {MAX_KEPT_MB:,} MiB. Reload the page to start again."
             )
         self._bytes += size
         for name, content in files:

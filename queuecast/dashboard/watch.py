@@ -70,7 +70,9 @@ def read_whole_rows(log: Path) -> bytes:
     """The log as it stands. A row that is being written is left out."""
     try:
         with log.open("rb") as file:
-            content = file.read(MAX_UPLOAD_MB << 20)
+            content = file.read((MAX_UPLOAD_MB << 20) + 1)
     except OSError as error:
         raise InputError(f"Cannot read the log {log}: {error.strerror}.") from None
+    if len(content) > MAX_UPLOAD_MB << 20:
+        raise InputError(f"The log {log.name} is over {MAX_UPLOAD_MB:,} MiB. Replay it with compare --trace.")
     return content[: content.rfind(b"\n") + 1]

@@ -19,5 +19,10 @@ def percent(share: float | None) -> str:
     return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
 
 
+def attained(share: float | None) -> str:
+    """Rounded down, so that a fleet which just misses 99% never reads as if it met it."""
+    return percent(share if share is None or share < 0.001 else floor(share * 1000 + 1e-6) / 1000)
+
+
 def dollars(amount: float | None) -> str:
     return "-" if amount is None else f"${amount:,.2f}"

@@ -71,7 +71,7 @@ def with_trace(visitor, trace):
 def expect_figures(visitor, runs):
     for run in runs:
         row = visitor.page.get_by_role("row").filter(
-            has=visitor.page.get_by_role("cell", name=run["settings"]["policy"], exact=True)
+            has=visitor.page.get_by_role("cell", name=re.compile(f"^{run['settings']['policy']} "))
         )
         shown = [percent(run["slo_attainment"]), figure(run["ttft_ms"]["p50"]), figure(run["e2e_s"]["mean"])]
         expect(row.get_by_role("cell")).to_contain_text(shown)

@@ -10,6 +10,7 @@ from queuecast import workload
 from queuecast.cli import main
 from queuecast.dashboard import charts
 from queuecast.dashboard.charts.series import series_of
+from queuecast.dashboard.content.fleets import plan_lead
 from queuecast.dashboard.content.verdict import verdict
 from tests.dashboard.harness import ROOT
 
@@ -158,3 +159,24 @@ def test_names_from_a_trace_are_no_markup_in_a_report(trace, tmp_path):
     assert "<img" not in body
     assert "<u>" not in body
     assert "&lt;u&gt;.csv" in body
+
+
+def test_a_sweep_of_a_what_if_names_its_runs_and_draws_the_budget(shell, tmp_path):
+    shell("queuecast compare --requests 50 --power.budget-w 500,600 --policy fcfs --jobs 1 --report r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert "power.budget_w 500" in page
+    assert page.count('"text":"budget"') == 2
+
+
+def test_a_fleet_that_just_misses_its_goal_never_reads_as_if_it_met_it():
+    terms = {"name": "1 × L4", "fleet": [], "gpus": 1, "cost_per_hour": 1, "attainment": 0.99, "rate_rps": 1}
+    plan = queuecast.Plan(answer="", slo_attainment=0.9899, prices={}, basis="", trust="", **terms)
+    assert "98.9%" in "".join(plan_lead(plan))
+
+
+def test_a_replica_that_is_starting_does_not_thin_the_batch():
+    scaling = {"max_replicas": 4, "target_in_flight": 1, "cold_start_s": 3600}
+    run = queuecast.simulate(requests=100, rate=1, max_seqs=2, autoscaling=scaling)
+    assert max(run.timeline.replicas_held) > 1
+    batches = charts.load_chart(run).data[2].y
+    assert batches[len(batches) // 2] == 2

@@ -21,6 +21,7 @@ from queuecast.dashboard.recipe import recipe_of
 from queuecast.dashboard.server import OwnPagesOnly
 from queuecast.dashboard.session import Session
 from queuecast.dashboard.uploads import Uploads
+from queuecast.dashboard.watch import read_whole_rows
 from queuecast.hardware.profile_file import SHIPPED_PATH
 from queuecast.scenario.scenario import Scenario
 from tests.dashboard.harness import ROOT
@@ -241,3 +242,10 @@ def test_a_taken_port_is_named(capsys):
         port = taken.getsockname()[1]
         assert main(["dashboard", "--port", str(port)]) == 2
     assert f"Cannot listen on port {port}" in capsys.readouterr().err
+
+
+def test_a_log_that_is_too_long_is_refused_and_not_cut_short(tmp_path, monkeypatch):
+    monkeypatch.setattr("queuecast.dashboard.watch.MAX_UPLOAD_MB", 1)
+    (tmp_path / "log.csv").write_bytes(b"1,2\n" * 300_000)
+    with pytest.raises(InputError, match="over 1 MiB"):
+        read_whole_rows(tmp_path / "log.csv")

@@ -112,6 +112,44 @@ def test_the_controls_show_an_uploaded_scenario_without_changing_it(path):
     assert session.settings == before
 
 
+def press(app, label):
+    return next(button for button in app.button if button.label == label).click().run()
+
+
+def test_a_pinned_run_is_told_apart_by_the_field_of_a_what_if():
+    app = opened("What-if", Session(policies=["fcfs"]))
+    app.toggle(key="What-if:power").set_value(True).run()
+    press(app, "Pin fcfs").number_input(key="What-if:power.budget_w").set_value(600).run()
+    assert "From the pinned run (no power.budget_w)" in said(app)
+    assert "mean, W" in said(app)
+
+
+def test_a_plan_keeps_to_the_gpus_available_and_follows_traffic_and_faults(shell, tmp_path):
+    session = Session(choices={"gpus": ["H100", "L40S"], "schedule": True, "period": 20.0, "cold start": 5.0})
+    session.settings |= {
+        "rate": 1,
+        "model": "Qwen/Qwen2.5-7B",
+        "faults": {"spot_life_s": 60, "spot_discount": 0.5},
+    }
+    app = opened("Plan", session)
+    session.settings |= {"requests": 40, "seeds": 2}
+    app.number_input(key="Plan:available L40S").set_value(0).run()
+    assert charts(press(app, "Find the cheapest fleet")) == 3
+    (tmp_path / "scenario.toml").write_text(session.choices["last plan"][-1].text)
+    plan = shell(f"{app.code[-1].value} --jobs 1 --report plan.html")
+    assert ({pool["gpu"] for pool in plan["fleet"]}, plan["schedule"]["cold_start_s"]) == ({"H100"}, 5)
+    for shown in said(app), (tmp_path / "plan.html").read_text():
+        assert plan["schedule"]["answer"] in shown
+        assert plan["resilience"]["answer"] in shown
+    assert "autoscaling" not in session.settings
+
+
+def test_a_scenarios_own_gpu_and_price_are_among_those_planned_with():
+    session = Session()
+    session.settings |= {"gpu": "H200", "price": 1.25}
+    assert opened("Plan", session).number_input(key="Plan:price H200").value == 1.25
+
+
 def test_the_live_page_asks_nobody_until_it_is_given_an_address(monkeypatch):
     asked = []
 

@@ -38,6 +38,11 @@ CONSTANTS = {
     "rows of a timetable": "scenario.fields:MAX_STEPS",
     "seeds": "scenario.scenario:MAX_SEEDS",
     "combinations in a sweep": "sim.api:MAX_RUNS",
+    "one upload": "dashboard.uploads:MAX_UPLOAD_MB",
+    "the uploads of one visit": "dashboard.uploads:MAX_KEPT_MB",
+    "files uploaded": "dashboard.uploads:MAX_FILES",
+    "requests times seeds": "dashboard.guard:MAX_REQUESTS",
+    "the status of a watched": "dashboard.watch:MAX_STATUS_BYTES",
     "headers of a request": "sched.proxy.client:_MOST_HEADERS",
     "values in a request": "sched.proxy.asks:_MOST_VALUES",
     "characters in the name": "sched.claims:NAME_CHARS",
@@ -57,6 +62,7 @@ def test_the_page_states_the_limits_of_the_code():
     for start, name in CONSTANTS.items():
         ((number, unit),) = (row[1:] for row in rows if row[0].startswith(start))
         scale = DAY_NS if name.endswith("_NS") else {"": 1, "KiB": 1024, "MiB": MIB}[unit]
+        scale /= MIB if name.endswith("_MB") else 1
         assert int(number.replace(",", "")) * scale == resolve_name(f"queuecast.{name}"), start
 
 

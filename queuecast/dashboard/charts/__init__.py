@@ -8,6 +8,7 @@ from queuecast.dashboard.charts.fleets import capacity_chart, plan_chart
 from queuecast.dashboard.charts.latencies import gain_chart, latency_chart
 from queuecast.dashboard.charts.over_time import load_chart, request_chart
 from queuecast.dashboard.charts.parity import parity_chart
+from queuecast.dashboard.charts.plan_what_ifs import schedule_chart, spares_chart
 from queuecast.dashboard.charts.traffic import arrival_chart, length_chart, prefix_chart
 
 __all__ = [
@@ -21,4 +22,6 @@ __all__ = [
     "plan_chart",
     "prefix_chart",
     "request_chart",
+    "schedule_chart",
+    "spares_chart",
 ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
-from queuecast.dashboard.charts.series import Runs, Series, series_of
+from queuecast.dashboard.charts.series import Runs, Series, series_of, setting_of
 from queuecast.dashboard.charts.style import Panels, axis, faded, time_unit
 from queuecast.sim.result import Result
 from queuecast.traces.log import OK
@@ -20,11 +20,13 @@ class _Gauge(NamedTuple):
     style: str
     read: Callable[[Result], Sequence[float] | None]
     least_top: float = 4
+    budget: str | None = None
+    """The setting that bounds it."""
 
 
 def _batch_size(result: Result) -> list[float]:
     timeline, fixed = result.timeline, sum(pool.replicas for pool in result.fleet)
-    replicas = timeline.replicas_held or [fixed] * len(timeline.running)
+    replicas = timeline.replicas or [fixed] * len(timeline.running)  # One that is starting has no batch.
     return [running / max(1, count) for running, count in zip(timeline.running, replicas, strict=True)]
 
 
@@ -35,7 +37,8 @@ _LOAD = (
 )
 _WHAT_IFS = (
     _Gauge("Replicas serving", ",~f", lambda result: result.timeline.replicas),
-    _Gauge("Power, W", ",.0f", lambda result: result.timeline.power_w),
+    _Gauge("Replicas paid for", ",~f", lambda result: result.timeline.replicas_held),
+    _Gauge("Power, W", ",.0f", lambda result: result.timeline.power_w, budget="power.budget_w"),
 )
 
 
@@ -45,7 +48,7 @@ def load_chart(runs: Runs) -> go.Figure:
 
 
 def fleet_chart(runs: Runs) -> go.Figure | None:
-    """What only some runs read: how many replicas serve, and their power."""
+    """What only some runs read: how many replicas serve and are paid for, and their power."""
     series = series_of(runs)
     gauges = [gauge for gauge in _WHAT_IFS if any(gauge.read(each.result) for each in series)]
     return _gauges_chart(series, gauges) if gauges else None
@@ -68,6 +71,10 @@ def _gauges_chart(series: Sequence[Series], gauges: Sequence[_Gauge]) -> go.Figu
                     line=each.line | {"width": 1.5},
                     hovertemplate=f"%{{y:{gauge.style}}} at %{{x:,.3~r}} {unit}",
                 )
+        budgets = {setting_of(each.result, gauge.budget) for each in series if gauge.budget} - {None}
+        for budget in sorted(budgets):
+            panels.level(panel, budget, "budget")
+            top = max(top, 1.08 * budget)
         panels.axes(
             panel,
             axis(f"Time, {unit}", matches="x" if panel else None),

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from queuecast.dashboard.charts.style import OTHER_COLOURS, POLICY_COLOURS, Part
 from queuecast.files.errors import InputError
 from queuecast.hardware.settings import EngineSettings
+from queuecast.scenario.what_ifs import WHAT_IFS
 from queuecast.sim.result import Result
 
 Runs = Result | Sequence[Result] | Mapping[str, Result]
@@ -66,10 +68,30 @@ def differences(results: Sequence[Result]) -> list[str]:
     differing = [
         name for name in names if any(each.settings.get(name) != first.get(name) for each in results)
     ]
+    differing = [path for name in differing for path in _differing_fields(results, name)]
     chosen = [name for name in differing if name not in _FILLED_IN]
     if set(chosen) <= {"policy"}:
         return [name for name in differing if name != "predictor" or not chosen]
     return chosen
+
+
+def _differing_fields(results: Sequence[Result], name: str) -> list[str]:
+    """Of a what-if that all the runs have. Any other setting differs as a whole."""
+    tables = [each.settings.get(name) or {} for each in results]
+    if name not in WHAT_IFS or not all(tables):
+        return [name]
+    fields = dict.fromkeys(field for table in tables for field in table)
+    return [
+        f"{name}.{field}" for field in fields if any(t.get(field) != tables[0].get(field) for t in tables)
+    ]
+
+
+def setting_of(result: Result, path: str) -> Any:
+    """By its name, or by a path such as `power.budget_w`."""
+    value: Any = result.settings
+    for name in path.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
 
 
 def setting_in_words(name: str, value: object) -> str:
@@ -84,8 +106,12 @@ def setting_in_words(name: str, value: object) -> str:
 
 def names_of(results: Sequence[Result], swept: Sequence[str] = ()) -> list[str]:
     """Each run by the settings that were swept or, if none are given, that differ. No two are the same."""
-    swept = [name for name in swept if name in results[0].settings] or differences(results) or ["policy"]
-    names = [", ".join(setting_in_words(name, each.settings.get(name)) for name in swept) for each in results]
+    swept = (
+        [name for name in swept if name.partition(".")[0] in results[0].settings]
+        or differences(results)
+        or ["policy"]
+    )
+    names = [", ".join(setting_in_words(name, setting_of(each, name)) for name in swept) for each in results]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} #{place}" for place, name in enumerate(names, 1)]
 

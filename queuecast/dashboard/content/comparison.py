@@ -1,6 +1,7 @@
 """Runs side by side."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from queuecast.dashboard import charts
@@ -14,6 +15,15 @@ from queuecast.sim.result import Result
 
 MOST_DRAWN = 12
 REQUESTS = "Single requests"
+_MOST_COLUMNS = 10
+_ORDERS = {
+    "fcfs": "first come, first served",
+    "sjf": "shortest answer first",
+    "aging": "shortest first, but waiting counts",
+    "deadline": "soonest due first",
+    "priority": "by class",
+    "fair": "a fair share for each tenant",
+}
 _ASSUMED = {
     "noisy": "How well lengths can be predicted is assumed.",
     "oracle": "Lengths are taken as known, which is only a bound.",
@@ -57,13 +67,24 @@ _COLUMNS = (
 )
 _WHAT_IFS = (
     _Column("Replicas\nmean held", "rental.mean_replicas"),
+    _Column("Held\nGPU-hours", "rental.gpu_hours"),
+    _Column("Started\nreplicas", "autoscaling.starts"),
+    _Column("Died\nreplicas", "faults.deaths"),
+    _Column("Reclaimed\nreplicas", "faults.reclaims"),
+    _Column("Retried\nrequests", "faults.retried"),
     _Column("Failed\nrequests", "faults.failed"),
     _Column("From CPU\ntokens", "kv_tiers.cpu_tokens", best=max),
+    _Column("From SSD\ntokens", "kv_tiers.ssd_tokens", best=max),
+    _Column("Waits for KV\nin all, s", "kv_tiers.load_s"),
+    _Column("Power\nmean, W", "power.mean_w"),
     _Column("Power\npeak, W", "power.peak_w"),
+    _Column("Energy\nkWh", "power.energy_kwh"),
     _Column("Energy\nJ a token", "power.joules_per_token"),
+    _Column("Drafted\ntokens", "speculation.drafted_tokens"),
+    _Column("Accepted\ntokens", "speculation.accepted_tokens", best=max),
     _Column("Speculation\ntokens a step", "speculation.tokens_per_step", best=max),
 )
-"""Each is shown if a run has it."""
+"""Each is shown, in a table of their own, if a run has it."""
 
 
 def lead(runs: Mapping[str, Result]) -> Iterator[Block]:
@@ -76,7 +97,7 @@ def lead(runs: Mapping[str, Result]) -> Iterator[Block]:
     predictors = {result.settings["predictor"] for result in results if result.queue_formed}
     assumed = [words for name, words in _ASSUMED.items() if name in predictors]
     yield markup.trust(weakest.basis, " ".join([weakest.trust, *assumed]), _notes(now))
-    yield _table(series)
+    yield from _tables(series)
     for each in series:
         if each.name.startswith(PINNED):
             yield markup.text(against_pinned(each, now))
@@ -114,15 +135,21 @@ def drawn(runs: Mapping[str, Result]) -> Iterator[Block]:
         yield from topic.figures(first)
 
 
-def _table(series: Sequence[Series]) -> Html:
+def _tables(series: Sequence[Series]) -> Iterator[Html]:
     results = [each.result for each in series]
-    columns = [
+    usual = [
         *[_ATTAINMENT] * any(map(has_slo, results)),
         *[_REJECTED] * any(result.summary.rejected for result in results),
         *_COLUMNS,
-        *(column for column in _WHAT_IFS if any(column.value(result) is not None for result in results)),
     ]
+    what_ifs = [column for column in _WHAT_IFS if any(column.value(each) is not None for each in results)]
     names = [Cell(each.name, colour=each.colour, dash=each.dash) for each in series]
+    yield _table([replace(name, gloss=_ORDERS.get(name.text, "")) for name in names], usual, results)
+    for first in range(0, len(what_ifs), _MOST_COLUMNS):
+        yield _table(names, what_ifs[first : first + _MOST_COLUMNS], results)
+
+
+def _table(names: Sequence[Cell], columns: Sequence[_Column], results: Sequence[Result]) -> Html:
     cells = [_cells(column, results) for column in columns]
     return markup.table(["", *(column.title for column in columns)], zip(names, *cells, strict=True))
 
@@ -132,11 +159,12 @@ def _cells(column: _Column, results: Sequence[Result]) -> list[Cell]:
     values = [column.value(result) for result in results]
     best = column.best((value for value in values if value is not None), default=0)
     near = [value is not None and abs(value - best) <= 0.01 * best for value in values]
+    differ = sum(near) < sum(value is not None for value in values)
     cells = []
     for result, value, is_near in zip(results, values, near, strict=True):
         low, high = result.intervals.get(column.path, (0.0, 0.0))
         margin = f" ± {column.write(max(high - value, value - low))}" if high > low else ""
-        cells.append(Cell(column.write(value) + margin, strong=is_near and not all(near)))
+        cells.append(Cell(column.write(value) + margin, strong=is_near and differ))
     return cells
 
 

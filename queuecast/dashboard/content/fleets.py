@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from queuecast.dashboard import charts
-from queuecast.dashboard.content import markup
+from queuecast.dashboard.content import markup, plan_what_ifs
 from queuecast.dashboard.content.markup import Block, Cell
-from queuecast.files.figures import dollars, figure, percent
+from queuecast.files.figures import attained, dollars, figure
 
 if TYPE_CHECKING:
     from queuecast.plan.limit import Capacity
@@ -49,19 +49,28 @@ def plan_lead(plan: "Plan", about: str = "") -> Iterator[Block]:
 
 
 def plan_details(plan: "Plan") -> Iterator[Block]:
+    yield from plan_what_ifs.over_time(plan)
+    yield from plan_what_ifs.under_faults(plan)
     if plan.slo_attainment is not None:
         yield markup.heading(
             "Cost against attainment", "Each point is a fleet on which the whole trace was replayed."
         )
         yield charts.plan_chart(plan)
-    if lines := [pool for pool in plan.fleet if pool.vllm_serve]:
+    if lines := list(_deployment(plan)):
         yield markup.heading("What to deploy")
-        yield markup.code(
-            "\n".join(
-                f"# Start {pool.replicas}, on {pool.tp} × {pool.gpu}{' each' * (pool.replicas > 1)}\n{pool.vllm_serve}"
-                for pool in lines
-            )
-        )
+        yield markup.code("\n".join(lines))
+
+
+def _deployment(plan: "Plan") -> Iterator[str]:
+    kinds = [(pool.gpu, pool.vllm_serve) for pool in plan.fleet]
+    timed = plan.schedule.fleet if plan.schedule else []
+    for pool in (*plan.fleet, *(pool for pool in timed if (pool.gpu, pool.vllm_serve) not in kinds)):
+        if pool.vllm_serve:
+            start = "Start" if pool in plan.fleet else "For the timetable instead, start up to"
+            role = f" to {pool.role}" * (pool.role != "colocated")
+            sizes = f", for requests of up to {pool.up_to_tokens:,} tokens" if pool.up_to_tokens else ""
+            yield f"# {start} {pool.replicas}{role}, on {pool.tp} × {pool.gpu}{' each' * (pool.replicas > 1)}{sizes}"
+            yield pool.vllm_serve
 
 
 def _lead(found: "Capacity | Plan", about: str, *, in_full: bool) -> Iterator[Block]:
@@ -91,4 +100,4 @@ def _options(plan: "Plan") -> "Iterator[tuple[str, Option | Plan]]":
 
 
 def _figures(option: "Option | Plan") -> tuple[str, str, str]:
-    return figure(option.gpus), f"{option.cost_per_hour:,.2f}", percent(option.slo_attainment)
+    return figure(option.gpus), f"{option.cost_per_hour:,.2f}", attained(option.slo_attainment)

@@ -22,6 +22,8 @@ class Cell:
     colour: str | None = None
     """Of a stroke before it, as in a legend."""
     dash: str = "solid"
+    gloss: str = ""
+    """Set small after it."""
 
 
 def answer(sentence: str, about: str = "") -> Html:
@@ -37,11 +39,11 @@ def trust(basis: str, words: str, notes: Iterable[str] = ()) -> Html:
 def remarks(notes: Iterable[str]) -> Html:
     items = [f"<li>{escape(note)}</li>" for note in notes]
     title = f"{len(items)} {'note' if len(items) == 1 else 'notes'} on these figures"
-    return Html(
-        f'<details class="qc-notes"><summary>{title}</summary><ul>{"".join(items)}</ul></details>'
-        if items
-        else ""
-    )
+    return folded(title, Html(f"<ul>{''.join(items)}</ul>")) if items else Html("")
+
+
+def folded(title: str, content: Html) -> Html:
+    return Html(f'<details class="qc-notes"><summary>{escape(title)}</summary>{content}</details>')
 
 
 def heading(title: str, explanation: str = "") -> Html:
@@ -95,4 +97,5 @@ def _cell(cell: str | Cell) -> str:
         return escape(cell)
     stroke = {"solid": "solid", "dot": "dotted"}.get(cell.dash, "dashed")
     key = f'<i style="border-top: 4px {stroke} {escape(cell.colour)}"></i>' if cell.colour else ""
-    return key + (f"<b>{escape(cell.text)}</b>" if cell.strong else escape(cell.text))
+    gloss = f" <small>{escape(cell.gloss)}</small>" if cell.gloss else ""
+    return key + (f"<b>{escape(cell.text)}</b>" if cell.strong else escape(cell.text)) + gloss

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import inf
 from pathlib import Path
 
-from queuecast.dashboard.charts.series import Series, differences, setting_in_words
+from queuecast.dashboard.charts.series import Series, differences, setting_in_words, setting_of
 from queuecast.files.figures import dollars, figure, percent
 from queuecast.sim.result import Result
 
@@ -18,6 +18,10 @@ _WORTH_A_WARNING = 0.1
 def has_slo(result: Result) -> bool:
     tables = result.settings, *result.settings["classes"].values()
     return any(table["slo_ttft_ms"] or table["slo_tpot_ms"] for table in tables)
+
+
+def holds(result: Result) -> bool:
+    return _attainment(result) >= GOAL and not result.queue_grows
 
 
 def verdict(series: Sequence[Series]) -> str:
@@ -60,7 +64,7 @@ def against_pinned(pinned: Series, now: Sequence[Series]) -> str:
     old = pinned.result
     alike = (each for each in now if each.result.settings["policy"] == old.settings["policy"])
     new = next(alike, now[0])
-    had = ", ".join(setting_in_words(name, old.settings.get(name)) for name in differences([old, new.result]))
+    had = ", ".join(setting_in_words(name, setting_of(old, name)) for name in differences([old, new.result]))
     if not had:
         return "Pinned. Change a setting to compare against it."
     before, after = old.summary, new.result.summary
@@ -106,7 +110,7 @@ def _of_fleets(series: Sequence[Series]) -> str:
     def cost(each: Series) -> float:
         return inf if each.result.summary.cost_per_hour is None else each.result.summary.cost_per_hour
 
-    holding = [each for each in series if _attainment(each.result) >= GOAL and not each.result.queue_grows]
+    holding = [each for each in series if holds(each.result)]
     goal = (
         f"{GOAL:.0%} of requests within the SLO"
         if has_slo(series[0].result)

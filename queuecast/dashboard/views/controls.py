@@ -15,6 +15,21 @@ from queuecast.scenario.scenario import Scenario
 
 _PLAIN = (inspect.IntType, inspect.FloatType, inspect.BoolType, inspect.LiteralType)
 _UNITS = {"_gb_per_s": "GB/s", "_gb": "GB", "_ms": "ms", "_s": "s", "_w": "W"}
+_LABELS = {
+    "autoscaling.policy": "Scale by",
+    "autoscaling.target_in_flight": "Target, requests in a replica",
+    "faults.mean_life_s": "A replica's mean life, s",
+    "faults.spot_life_s": "A spot replica's mean life, s",
+    "faults.spot_price": "Spot price, USD a GPU-hour",
+    "faults.spot_discount": "Spot discount, 0 to 1",
+    "faults.replace": "Replace what is lost",
+    "faults.replace_s": "Time to replace it, s",
+    "faults.unpaid_s": "Of that time, unpaid, s",
+    "power.cap": "Meet the budget by capping",
+}
+"""Where a field's name says too little."""
+_NONE_IS_NONE = ("faults", "power")
+"""Tables in which nothing stands in for a field that is left blank."""
 _INITIALS = ("cpu", "gpu", "kv", "ssd")
 _LARGEST = 2**53 - 1
 """That a browser holds exactly."""
@@ -30,7 +45,7 @@ def control(page: Page, name: str, label: str = "", *, choices: Sequence[Any] = 
     field, old = _field(path), page.session.get(path)
     kinds, default = kinds_of(field.type), None if field.default is NODEFAULT else field.default
     default = options.pop("default", default)
-    label = label or _label(path[-1])
+    label = label or _LABELS.get(name) or _label(path[-1])
     options = {"help": _description(kinds), **options}
     literals = [each for kind in kinds if isinstance(kind, inspect.LiteralType) for each in kind.values]
     is_switch = any(isinstance(kind, inspect.BoolType) for kind in kinds)
@@ -46,7 +61,11 @@ def control(page: Page, name: str, label: str = "", *, choices: Sequence[Any] = 
         new = page.widget(name, old or "", st.text_input, label, **options)
     elif isinstance(old, int | float | None) and abs(old or 0) <= _LARGEST:
         kind = float if any(isinstance(each, inspect.FloatType) for each in kinds) else int
-        options = {"placeholder": "Default", "value": None if default is None else "min", **options}
+        options = {
+            "placeholder": "None" if path[0] in _NONE_IS_NONE else "Default",
+            "value": None if default is None else "min",
+            **options,
+        }
         step = 0.05 if kind is float and 0 < (default or 0) < 1 else 1
         options |= {"step": kind(options.get("step", step)), "format": "%g" if kind is float else "%d"}
         new = page.widget(name, None if old is None else kind(old), st.number_input, label, **options)

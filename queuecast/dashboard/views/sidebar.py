@@ -15,6 +15,7 @@ from queuecast.scenario.policies import ORDERINGS, ROUTERS
 
 _LOADS = (0.1, 0.2, 0.3, 0.4, *(step / 20 for step in range(10, 31)), 1.75, 2.0, 2.5, 3.0, 4.0, 6.0, 10.0)
 _LIMITS = ("auto", 1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
+FIRST_FAULTS = {"mean_life_s": 600}
 _PREDICTORS = ("learned", "history", "logged", "noisy", "oracle")
 
 
@@ -113,6 +114,8 @@ def more(page: Page, *, with_fleet: bool = True) -> None:
     sections = {"Scheduling": _scheduling, "Engine": _engine}
     if with_fleet:
         sections |= {"Prefill and decode pools": _pools, "Scaling, faults, power and more": _what_ifs}
+    else:
+        sections |= {"KV tiers and speculation": _replica_parts}
     for title, draw in sections.items():
         with (section := st.expander(title, key=title, on_change="rerun")):
             if section.open:
@@ -147,9 +150,13 @@ def _pools(page: Page) -> None:
 
 def _what_ifs(page: Page) -> None:
     table_controls(page, "autoscaling", "Scale with the load", max_replicas=4)
-    table_controls(page, "faults", "Lose replicas", mean_life_s=600)
-    table_controls(page, "kv_tiers", "Keep evicted KV in tiers")
+    table_controls(page, "faults", "Lose replicas", **FIRST_FAULTS)
     table_controls(page, "power", "Reckon power")
+    _replica_parts(page)
+
+
+def _replica_parts(page: Page) -> None:
+    table_controls(page, "kv_tiers", "Keep evicted KV in tiers")
     table_controls(page, "speculation", "Decode speculatively")
 
 

@@ -10,6 +10,7 @@ from queuecast.dashboard import charts
 from queuecast.dashboard.charts.over_time import busiest_s
 from queuecast.dashboard.charts.series import PINNED
 from queuecast.dashboard.content import comparison, markup
+from queuecast.dashboard.content.verdict import holds
 from queuecast.dashboard.views import sidebar
 from queuecast.dashboard.views.page import Page, download
 from queuecast.files.errors import InputError
@@ -82,6 +83,11 @@ def _pins(page: Page, runs: dict[str, Result]) -> None:
             st.button(f"Pin {policy}", on_click=pin, args=(result,), type="tertiary", icon=":material/keep:")
         if page.session.pinned:
             st.button("Unpin", on_click=pin, args=(None,), type="tertiary", icon=":material/keep_off:")
+        if not any(map(holds, runs.values())):
+            st.space("stretch")
+            st.page_link(
+                page.links["Plan"], label="Find a fleet that meets the SLO", icon=":material/search:"
+            )
 
 
 @st.fragment
