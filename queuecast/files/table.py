@@ -60,20 +60,21 @@ def read_table(
     closing: str = "",
     free_text: bool = False,
     limit_bytes: int = TABLE_LIMIT_BYTES,
+    blocks: Iterable[bytes] | None = None,
 ) -> Table:
     """The table in a file, whose format is told from its content.
 
     `expect` are names that the caller will look for: they tell a header from a title above it.
     `closing` names a last column that every whole row fills: it shows a last line that was cut short.
     With `free_text`, a row as wide as the header is data, even if it looks like a comment or a total.
+    `blocks` are the file's content, where it has been read already.
     """
     source = Source(str(path), free_text=free_text)
     places = array("q")
     columns: dict[tuple[str, int], Column] = {}
     size_bytes = 0
-    for batch in _batches(
-        read_blocks(path, limit_bytes), source, set(map(name_key, expect)), name_key(closing)
-    ):
+    content = read_blocks(path, limit_bytes) if blocks is None else iter(blocks)
+    for batch in _batches(content, source, set(map(name_key, expect)), name_key(closing)):
         seen: Counter[str] = Counter()
         for name, cells in batch.columns:
             if not (name := name.strip()):

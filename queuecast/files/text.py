@@ -41,7 +41,11 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 def read_text(path: str | Path, *, limit_bytes: int = TEXT_LIMIT_BYTES) -> str:
     """The whole text, with every line ending in \\n. The limit counts bytes after decompression."""
-    text = "".join(decode_blocks(read_blocks(path, limit_bytes), path))
+    return text_in(read_blocks(path, limit_bytes), path)
+
+
+def text_in(blocks: Iterator[bytes], path: str | Path) -> str:
+    text = "".join(decode_blocks(blocks, path))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

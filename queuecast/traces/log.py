@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from queuecast.files import times
 from queuecast.files.errors import InputError
+from queuecast.files.table import Table
 from queuecast.files.table_writer import Cell, Columns, write_table
 from queuecast.traces.formats import VERSION_COLUMN, lay_out
 from queuecast.traces.prefixes import as_hex, cut_to_prompts, digest, salted
@@ -30,6 +31,7 @@ __all__ = [
     "REJECTED",
     "STATUSES",
     "RequestLog",
+    "log_in",
     "read_log",
     "write_log",
     "write_trace",
@@ -98,9 +100,12 @@ def write_trace(trace: Trace, path: str | Path) -> None:
 
 
 def read_log(path: str | Path) -> RequestLog:
+    return log_in(read_request_table(path, {}))
+
+
+def log_in(table: Table) -> RequestLog:
     """The log as it was written. Only lengths of 0 are filled in, as `read_trace` does it."""
-    table = read_request_table(path, {})
-    layout = lay_out(table, {})
+    path, layout = table.path, lay_out(table, {})
     if "arrival_s" not in layout.columns or table.find(*LATENCY_NAMES, "status") is None:
         raise InputError(f"{path} is not a request log: that has arrival_s, and ttft_s, e2e_s or status.")
     trace, status = requests_in(table, layout)

@@ -25,11 +25,15 @@ _SPREADSHEET_DAYS = (40_000, 60_000)  # The years 2009 to 2064, as spreadsheets 
 
 def read_request_table(path: str | Path, mapping: Mapping[str, str]) -> Table:
     table = read_table(path, expect=expected_names(mapping), closing=VERSION_COLUMN)
+    check_request_table(table)
+    return table
+
+
+def check_request_table(table: Table) -> None:
     if not table.rows:
-        raise InputError(f"{path} has no requests.")
+        raise InputError(f"{table.path} has no requests.")
     if versions := table.find(VERSION_COLUMN):
         check_version(int(versions.whole_numbers(least=1, blank=1).max()), LOG_VERSION, table.path)
-    return table
 
 
 def requests_in(table: Table, layout: Layout) -> tuple[Trace, Statuses | None]:

@@ -9,11 +9,13 @@ import numpy as np
 
 from queuecast.files.documents import check_version, convert, read_json
 from queuecast.files.errors import InputError
-from queuecast.traces.log import ABORTED, OK, STATUSES, RequestLog, read_log
+from queuecast.files.table import Table
+from queuecast.traces.log import ABORTED, OK, STATUSES, RequestLog, log_in, read_log
 from queuecast.traces.runs.figures import Sample, summarise
 from queuecast.traces.runs.names import near_misses, spellings
 from queuecast.traces.runs.run import Facts, Figures, Run
 from queuecast.traces.status import Statuses
+from queuecast.traces.tabular import check_request_table
 from queuecast.traces.trace import Floats, Trace
 
 FORMAT_VERSION = 1
@@ -41,8 +43,9 @@ def read_folder(folder: Path) -> Run:
     return replace(run, notes=(*notes, *run.notes))
 
 
-def read_log_run(path: Path) -> Run:
-    log = _from_dispatch(read_log(path))
+def read_log_run(table: Table) -> Run:
+    check_request_table(table)
+    path, log = Path(table.path), _from_dispatch(log_in(table))
     if log.trace.max_tokens is None:  # Unlike a benchmark's, these requests ended at a stop token.
         log = replace(log, trace=replace(log.trace, max_tokens=np.zeros(len(log), np.int64)))
     served = np.flatnonzero((log.status == OK) | (log.status == ABORTED))  # Not a client's misspelt name.

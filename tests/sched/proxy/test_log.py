@@ -8,7 +8,7 @@ import queuecast
 from queuecast.sched.proxy import log as log_module
 from queuecast.sched.proxy.log import LogFile, Row
 from queuecast.traces.log import STATUSES, read_log
-from queuecast.traces.runs.logged import read_log_run
+from queuecast.traces.runs.read import read_runs
 from tests.sched.proxy.harness import DONE, TENANT, chat, sidecar, token, usage
 
 
@@ -47,7 +47,7 @@ async def test_every_outcome_is_logged_and_calibration_counts_from_dispatch():
         call.reply()
         assert (await side.rows(4))[-1]["prompt"] == "user\nwaits"
     assert sorted(read_log("log.jsonl").status) == list(range(len(STATUSES)))
-    assert read_log_run(Path("log.jsonl")).log.e2e_s.tolist() == [2.0]
+    assert read_runs(["log.jsonl"])[0].log.e2e_s.tolist() == [2.0]
 
 
 async def test_calibrate_refuses_a_log_that_is_mostly_estimates():
@@ -116,4 +116,4 @@ async def test_a_request_for_a_misspelt_model_does_not_spoil_the_log_for_calibra
     ) as side:
         for model in "m", "misspelt":
             await side.ask(chat(model=model))
-    assert read_log_run(Path("log.jsonl")).facts.model == "m"
+    assert read_runs(["log.jsonl"])[0].facts.model == "m"

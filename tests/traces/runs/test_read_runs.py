@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 from pytest import approx
@@ -28,6 +29,30 @@ def test_failed_requests_are_counted_and_left_out(tmp_path):
     assert "2 of 4 requests" in run.notes[0]
     measured = run.measured
     assert (measured.ttft_mean_ms, measured.tpot_mean_ms, measured.duration_s) == approx((200, 150, 7.3))
+
+
+BENCH = {"completed": 2, "total_input_tokens": 20, "total_output_tokens": 20, "mean_ttft_ms": 100}
+ROW = {"arrival_s": 0, "input_tokens": 10, "output_tokens": 11, "ttft_s": 0.1, "e2e_s": 1.1}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        LOG + "0,10,11,0.1,1.1,ok\n",
+        f"{json.dumps(ROW)}\n" * 2,
+        json.dumps(BENCH, indent=1),
+        f"{json.dumps(BENCH)}\n" * 2,
+    ],
+    ids=["log", "log as JSON Lines", "vllm bench", "vllm bench appended"],
+)
+def test_a_run_may_come_through_a_pipe(content):
+    reading, writing = os.pipe()
+    os.write(writing, content.encode())
+    os.close(writing)
+    try:
+        assert read_runs([f"/dev/fd/{reading}"])[0].measured.ttft_mean_ms == approx(100)
+    finally:
+        os.close(reading)
 
 
 def test_a_proxys_log_counts_from_dispatch(tmp_path):
