@@ -12,7 +12,7 @@ from queuecast.scenario.scenario import Role
 from queuecast.sim.link import Link
 from queuecast.sim.setup import Servers, Setup
 
-NOTE = (
+POOLS_NOTE = (
     "Runs with prefill and decode pools are not calibrated, and can show only a trend. They are replayed with vLLM's "
     "scheduler and defaults whatever their engine, with experts split like any other tensor, over 50 GB/s per GPU."
 )

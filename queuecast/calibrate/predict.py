@@ -10,7 +10,7 @@ from queuecast.calibrate.point import Point
 from queuecast.calibrate.pools import pools_of
 from queuecast.calibrate.replay import FULL, Effort, replay
 from queuecast.hardware.profile import Profile, Where
-from queuecast.traces.runs.figures import Sample, summarise
+from queuecast.traces.runs.figures import Sample, figures_of
 
 
 class Prediction(NamedTuple):
@@ -41,7 +41,7 @@ def predict(
         weights = thirds(run)[part].astype(np.float64)
         name = f"{run.id}/{part + 1}"
         predicted, measured = (
-            summarise([Sample(log, weights)]) for log in (replayed.samples[0].log, run.log)
+            figures_of([Sample(log, weights)]) for log in (replayed.samples[0].log, run.log)
         )
     return Point(
         id=name,

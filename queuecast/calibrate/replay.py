@@ -14,7 +14,7 @@ from queuecast.sim.cluster import run_cluster
 from queuecast.sim.setup import Outcome, Servers, Setup
 from queuecast.traces.log import OK, RequestLog
 from queuecast.traces.randomness import stream
-from queuecast.traces.runs.figures import Sample, summarise
+from queuecast.traces.runs.figures import Sample, figures_of
 from queuecast.traces.runs.run import Figures
 from queuecast.traces.trace import Floats, Ints, Trace
 
@@ -102,7 +102,7 @@ def replay(
         for repeat in range(1, min(_MOST_REPEATS, round(effort.least / max(counted, size / 2)))):
             outcomes.append(simulate(_draw(case, size, repeat)))
             samples.append(_counted(outcomes[-1].log, run.window_s, size == whole))
-    figures = summarise(samples, by_length=run.by_length, window_s=run.window_s)
+    figures = figures_of(samples, by_length=run.by_length, window_s=run.window_s)
     return Replayed(samples, figures, max(max(each.peak_kv_usages) for each in outcomes), len(samples[0].log))
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from queuecast.calibrate.case import Case
 from queuecast.calibrate.device import UNNAMED, stand_in
-from queuecast.calibrate.pools import NOTE
+from queuecast.calibrate.pools import POOLS_NOTE
 from queuecast.calibrate.server import Server, read_cache_settings
 from queuecast.files.documents import convert
 from queuecast.files.errors import InputError
@@ -165,7 +165,7 @@ def _notes(cases: list[Case]) -> Iterator[str]:
     for case in cases:
         yield from (*case.run.notes, *case.run.assumed)
     if any(case.has_pools for case in cases):
-        yield NOTE
+        yield POOLS_NOTE
     if any(case.settings.vllm_version is None for case in cases):
         yield (
             f"Runs that name no release are taken to be of vLLM {version_of(LATEST)}. Give --vllm-version "

@@ -36,7 +36,7 @@ def proxy(
     import msgspec
 
     from queuecast.sched.proxy.config import load_config
-    from queuecast.sched.proxy.server import serve
+    from queuecast.sched.proxy.process import serve
     from queuecast.sched.proxy.status import Status
 
     def announce(status: Status) -> None:

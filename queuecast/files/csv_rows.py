@@ -56,9 +56,8 @@ def _decimal_mark(columns: list[Sequence[str]], separator: str) -> str | None:
     """The one that the columns agree on. With no evidence, a point, unless semicolons hint at a comma."""
     if separator == "," and not any("," in "".join(column) for column in columns):
         return "."
-    numeric = (
-        cells for cells in columns if all(map(_may_be_number, cells))
-    )  # "1,5" among names says nothing.
+    # "1,5" among names says nothing.
+    numeric = (cells for cells in columns if all(map(_may_be_number, cells)))
     marks = set(map(evident_decimal_mark, numeric)) - {None}
     if (not marks and separator != ";") or ("." in marks and separator == ","):
         return "."

@@ -49,9 +49,8 @@ def parse_json(text: str, path: str | Path, first_line: int = 1) -> Any:
     except ValueError:
         raise InputError(f"{path} has a number with thousands of digits.") from None
     _check_depth(value, path)
-    if (
-        "\\ud" in text or "\\uD" in text
-    ):  # Half a surrogate pair, as in text cut inside an emoji, becomes "?".
+    if "\\ud" in text or "\\uD" in text:
+        # Half a surrogate pair, as in text cut inside an emoji, becomes "?".
         return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     return value
 

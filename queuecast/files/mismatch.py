@@ -23,9 +23,8 @@ def explain(value: object, kind: Any, field: str = "") -> str:
     info = inspect.type_info(kind)
     if isinstance(value, str) and isinstance(info, inspect.LiteralType):
         return str(unknown(field, value, map(str, info.values)))
-    if isinstance(value, str) and (
-        pattern := _pattern(info)
-    ):  # Not shown: it may be a key in place of its hash.
+    if isinstance(value, str) and (pattern := _pattern(info)):
+        # Not shown: it may be a key in place of its hash.
         return f"{field} has the wrong form; expected text that matches {pattern}"
     return f"{field or 'the content'} is {shown(value)}; expected {_expected(info)}.{_respelt(value, kind)}"
 

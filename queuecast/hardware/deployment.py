@@ -1,7 +1,7 @@
 """A model on GPUs with vLLM's settings: one replica's limits and timing, or why it cannot run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from queuecast.files.errors import InputError
 from queuecast.hardware.efficiencies import Efficiencies
@@ -75,7 +75,7 @@ def deploy(
     """
     profile = profile or shipped_profile()
     tp = given(settings.tp, 1)
-    if tp not in (splits := _splits(model)):
+    if tp not in (splits := model.tp_degrees):
         raise InputError(
             f"{model.name} has {model.heads} attention heads and {model.kv_heads} KV heads, which {tp} GPUs "
             f"cannot share equally. --tp can be {', '.join(map(str, splits))}."
@@ -129,12 +129,6 @@ def _timing(shard: Shard, options: Options, efficiencies: Efficiencies) -> Timin
     )
 
 
-def _splits(model: Model) -> list[int]:
-    """The degrees of tensor parallelism that vLLM accepts."""
-    divisors = (tp for tp in range(1, model.heads + 1) if model.heads % tp == 0)
-    return [tp for tp in divisors if model.kv_heads % tp == 0 or tp % model.kv_heads == 0]
-
-
 def _format(model: Model, dtype: WeightDtype | None) -> Format:
     """Naming the checkpoint's own dtype keeps its scheme, with whatever that leaves unquantised."""
     return model.format if dtype is None or dtype == model.format.dtype else usual_format(dtype)
@@ -154,48 +148,18 @@ def _kv_blocks(shard: Shard, gpu_name: str, settings: EngineSettings, options: O
     elif settings.kv_cache_bytes is not None:
         field, blocks = "kv_cache_bytes", settings.kv_cache_bytes // _page_bytes(shard, options)
     else:
-        blocks = int(scale * free_bytes(shard, options) // _page_bytes(shard, options))
-        if blocks <= 2 * pages_per_block:
-            raise _does_not_fit(shard, gpu_name, options)
-        return blocks
-    if shard.weight_bytes > shard.gpu.memory_gib * GIB:
-        raise _does_not_fit(shard, gpu_name, options)
+        field, blocks = "", int(scale * free_bytes(shard, options) // _page_bytes(shard, options))
+    fits = shard.weight_bytes <= shard.gpu.memory_gib * GIB if field else blocks > 2 * pages_per_block
+    if not fits:
+        from queuecast.hardware.mends import does_not_fit
+
+        raise does_not_fit(shard, gpu_name, options)
     if blocks <= pages_per_block:
         raise InputError(
             f"{field} is {getattr(settings, field):,}, which leaves no block of {options.block_size} tokens "
             "beside the one that vLLM keeps empty. Raise it, or leave it out to have the size worked out."
         )
     return blocks
-
-
-def _does_not_fit(shard: Shard, gpu_name: str, options: Options) -> InputError:
-    model = shard.model
-
-    def serves(shard: Shard, options: Options = options) -> bool:
-        """A mend must leave room for a long request, and not only start."""
-        return free_bytes(shard, options) >= min(options.max_model_len, 32768) * model.layers * shard.kv_bytes
-
-    mends = []
-    if options.gpu_memory_utilization < 0.9 and serves(shard, replace(options, gpu_memory_utilization=0.9)):
-        mends.append("--gpu-memory-utilization 0.9")
-    elif options.max_seqs > 64 and serves(shard, replace(options, max_seqs=64)):
-        mends.append("--max-seqs 64")
-    # Smaller weights are worth naming only where they take fewer GPUs.
-    degrees = [tp for tp in _splits(model) if tp >= shard.tp and (tp == shard.tp or tp.bit_count() == 1)]
-    for stored in (shard.format, usual_format("fp8"), usual_format("int4")):
-        tp = next((tp for tp in degrees if serves(replace(shard, tp=tp, format=stored))), None)
-        if tp is not None:
-            flags = [f"--weight-dtype {stored.dtype}"] * (stored != shard.format)
-            mends.append(" ".join(flags + [f"--tp {tp}"] * (tp != shard.tp)))
-            degrees = degrees[: degrees.index(tp)]
-
-    weights_gb = shard.weight_bytes * shard.tp / 1e9
-    room_gb = max(0.0, weights_gb + free_bytes(shard, options) * shard.tp / 1e9)
-    return InputError(
-        f"{model.name} in {shard.format.dtype} needs {weights_gb:,.1f} GB for weights; "
-        f"on {shard.tp} × {gpu_name}, vLLM has {room_gb:,.1f} GB for weights and KV cache. "
-        f"Try {', or '.join(filter(None, mends)) or 'a GPU with more memory'}."
-    )
 
 
 def _cache_warnings(

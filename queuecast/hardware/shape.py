@@ -89,6 +89,12 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     vision_parameters: int = 0
     """An image encoder, which takes memory but no part in a step of text."""
 
+    @property
+    def tp_degrees(self) -> list[int]:
+        """The degrees of tensor parallelism that vLLM accepts."""
+        divisors = (tp for tp in range(1, self.heads + 1) if self.heads % tp == 0)
+        return [tp for tp in divisors if self.kv_heads % tp == 0 or tp % self.kv_heads == 0]
+
     def kv_heads_per_gpu(self, tp: int) -> int:
         """A KV head is never split: with more GPUs than heads, each GPU keeps a copy of one."""
         return max(1, self.kv_heads // tp)

@@ -5,13 +5,13 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 Positive = Annotated[float, Meta(gt=0, le=1e15)]
-Share = Annotated[float, Meta(ge=0, le=1e15)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e15)]
 
 
 class Tenant(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A `[tenants.NAME]` table."""
 
-    share: Share | None = None
+    share: NonNegative | None = None
     """Of the simulated traffic."""
     request_class: str | None = field(default=None, name="class")
     """For its requests that name none."""
@@ -24,7 +24,7 @@ class Tenant(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class RequestClass(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A `[classes.NAME]` table. What it leaves out is the scenario's, or the request's own."""
 
-    share: Share | None = None
+    share: NonNegative | None = None
     priority: Annotated[int, Meta(ge=-(2**31), le=2**31)] | None = None
     preemptible: bool = False
     slo_ttft_ms: Positive | None = None

@@ -74,6 +74,10 @@ def routes_by_prefix(scenario: Scenario) -> bool:
     return scenario.router in ("prefix", "adaptive")
 
 
+def reads_metrics(scenario: Scenario) -> bool:
+    return scenario.max_in_flight == "auto" or scenario.router == "adaptive"
+
+
 def needs_lengths(scenario: Scenario) -> bool:
     """Whether any policy of the scenario may read a predicted length."""
     return bool(

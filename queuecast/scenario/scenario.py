@@ -7,7 +7,7 @@ from msgspec import Meta, field
 from queuecast.hardware.gpus import Gpu
 from queuecast.hardware.prices import Price
 from queuecast.hardware.settings import EngineSettings
-from queuecast.policies.tenants import Positive, RequestClass, Share, Tenant
+from queuecast.policies.tenants import NonNegative, Positive, RequestClass, Tenant
 from queuecast.scenario.autoscaling import Autoscaling
 from queuecast.scenario.faults import Faults
 from queuecast.scenario.fields import MAX_REPLICAS as MAX_REPLICAS
@@ -42,7 +42,7 @@ class FleetEntry(EngineSettings, frozen=True, kw_only=True, forbid_unknown_field
     model: str | None = None
     gpu: str | None = None
     profile: str | None = None
-    price: Share | None = None
+    price: NonNegative | None = None
     vllm_args: str | None = None
     serves: tuple[str, ...] = ()
     """More names by which a trace asks for its model."""
@@ -69,7 +69,7 @@ class Scenario(EngineSettings, frozen=True, kw_only=True, forbid_unknown_fields=
     synthetic: Synthetic | None = None
     tenants: dict[str, Tenant] = field(default_factory=dict)
     classes: dict[str, RequestClass] = field(default_factory=dict)
-    model_shares: dict[str, Share] = field(default_factory=dict)
+    model_shares: dict[str, NonNegative] = field(default_factory=dict)
 
     model: Annotated[str, _help("A Hugging Face id, or a folder. Llama-3.1-8B if none.")] | None = None
     gpu: Annotated[str, _help("H100, H200, B200, A100-80GB, L40S, L4 and others. A10G if none.")] | None = (
@@ -83,7 +83,7 @@ class Scenario(EngineSettings, frozen=True, kw_only=True, forbid_unknown_fields=
     vllm_args: Annotated[str, _help("Your `vllm serve` line, or its flags.")] = ""
     fleet: tuple[FleetEntry, ...] = ()
     gpus: dict[str, Gpu] = field(default_factory=dict)
-    prices: dict[str, Share | Price] = field(default_factory=dict)
+    prices: dict[str, NonNegative | Price] = field(default_factory=dict)
 
     prefill_replicas: Annotated[int, _within(0, MAX_REPLICAS, "Replicas that only prefill.")] | None = None
     prefill_gpu: Annotated[str, _help("Their GPU, if not --gpu.")] | None = None

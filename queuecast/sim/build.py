@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from math import inf
 
 from queuecast.policies.protocols import Predictor
-from queuecast.scenario.checks import reads_metrics
-from queuecast.scenario.policies import routes_by_prefix
+from queuecast.scenario.policies import reads_metrics, routes_by_prefix
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.pools import cost_per_hour
 from queuecast.scenario.scenario import Scenario

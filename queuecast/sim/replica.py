@@ -61,9 +61,8 @@ class Replica:
         self._draining: list[Sequence] = []  # Async: out of the batch, with the last token still on the GPU.
         self._admissions = 0
         self._first_decodes = 0
-        self._steps_taken = (
-            0  # Of the leap: a first step that needed deciding is taken at once, the rest at its end.
-        )
+        # Of the leap: a first step that needed deciding is taken at once, the rest at its end.
+        self._steps_taken = 0
 
     def _make_cache(self, engine: Engine) -> KvCache:
         return KvCache(engine)

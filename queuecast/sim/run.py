@@ -35,9 +35,8 @@ def run_scenario(
     scenario: Scenario, pools: list[Pool], workloads: Workloads, idle: Sequence[str], tick: Callable[[], None]
 ) -> Result:
     summaries, grew, choices = [], np.zeros(len(pools)), 0
-    for seed in reversed(
-        range(scenario.seed, scenario.seed + scenario.seeds)
-    ):  # The first one's log is kept.
+    # The first one's log is kept.
+    for seed in reversed(range(scenario.seed, scenario.seed + scenario.seeds)):
         tick()
         trace = label(workloads.build(scenario, seed), scenario, [pool.target for pool in pools], seed)
         predictor = predictor_name(scenario, trace)
@@ -50,7 +49,7 @@ def run_scenario(
             grew += overloaded_pools(outcome.log, [pool.target.replicas for pool in pools])
         choices += outcome.choices
 
-    summary, intervals = seeds.pool(summaries)
+    summary, intervals = seeds.averaged(summaries)
     overloaded = [pool for pool, times in zip(pools, grew, strict=True) if 2 * times >= scenario.seeds]
     grows = bool(overloaded)
     formed = grows or choices > FEW_CHOICES * summary.completed * scenario.seeds

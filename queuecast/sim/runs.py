@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from queuecast.files.errors import InputError, UnknownNameError
-from queuecast.scenario.checks import idle_settings
+from queuecast.scenario.idle import idle_settings
 from queuecast.scenario.policies import ORDERINGS, make_queue, make_router, orders
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.pools import build_pools

@@ -12,7 +12,7 @@ Intervals = dict[str, tuple[float, float]]
 """95% intervals of the mean, by a figure's path, such as `ttft_ms.p99`."""
 
 
-def pool(runs: list[S]) -> tuple[S, Intervals]:
+def averaged(runs: list[S]) -> tuple[S, Intervals]:
     """The mean of every figure, counts rounded, and Student's interval around each."""
     intervals: Intervals = {}
     return (runs[0] if len(runs) == 1 else _mean(runs, "", intervals)), intervals

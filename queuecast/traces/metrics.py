@@ -47,9 +47,8 @@ def from_metrics(
             notes.append(f"{requests:,} requests stand for the {finished:,} that finished, at the same rate.")
     check_request_count(requests)
     arrival_s = arrival_times(requests, 1.0, Arrivals(pattern="poisson"), seed)
-    arrival_s *= (
-        (requests - 1) * interval_s / finished / (arrival_s[-1] or 1)
-    )  # The very rate, not one near it.
+    # The very rate, not one near it.
+    arrival_s *= (requests - 1) * interval_s / finished / (arrival_s[-1] or 1)
     trace = Trace(
         name=f"{Path(before).name} to {Path(after).name}",
         input_tokens=stream(seed, "inputs").permutation(_lengths(grown, PROMPTS, requests)),

@@ -28,7 +28,7 @@ class Target(Struct, frozen=True, kw_only=True):
 
 
 def place(job: Job, targets: Sequence[Target]) -> tuple[int, ...]:
-    """The targets among which a router chooses. None, if nobody serves the job's model."""
+    """The targets among which a router chooses. Empty, if nobody serves the job's model."""
     serving = [i for i, target in enumerate(targets) if not target.models or job.model in target.models]
     if len(serving) < 2:
         return tuple(serving)

@@ -37,9 +37,8 @@ class ByPrefix:
             if clocks[replica] < expiry
         }
         candidates = loads.open
-        if len(candidates) < len(
-            loads.replicas
-        ):  # Or in overload the one replica that has room would get all.
+        # Or in overload the one replica that has room would get all.
+        if len(candidates) < len(loads.replicas):
             worthwhile = max(hits.get(i, 0) for i in candidates) + _WORTH_STRETCHING * job.input_tokens
             candidates = candidates + [
                 i for i, tokens in hits.items() if tokens > worthwhile and loads.may_stretch(i)

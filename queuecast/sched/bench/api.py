@@ -16,7 +16,7 @@ from queuecast.sched.bench.endpoint import root_of
 from queuecast.sched.bench.folder import check_unused
 from queuecast.sched.bench.interrupts import run_until_signal
 from queuecast.sched.bench.measured import Summary
-from queuecast.sched.bench.session import Order, Progress, Session
+from queuecast.sched.bench.session import Brief, Session, StageProgress
 from queuecast.sched.bench.setup import as_told
 from queuecast.sched.bench.traffic import replay
 
@@ -79,7 +79,7 @@ def bench(
     replicas: int | None = None,
     vllm_args: str = "",
     silence_s: float = 600.0,
-    progress: Progress | None = None,
+    progress: StageProgress | None = None,
     **settings: object,
 ) -> Report:
     """Measure the server at `url`, and save runs that `calibrate` and `validate` read in the folder `out`.
@@ -97,7 +97,7 @@ def bench(
     given = {name: value for name, value in settings.items() if value is not None}
     engine = {name: given.pop(name) for name in EngineSettings.__struct_fields__ if name in given}
     traffic = load_scenario(scenario, given)
-    order = Order(
+    brief = Brief(
         root=root_of(url),
         out=expanded(out),
         told=as_told(model, gpu, replicas, convert(engine, EngineSettings, ""), vllm_args),
@@ -107,19 +107,19 @@ def bench(
         silence_s=silence_s,
         seed=traffic.seed,
     )
-    check_unused(order.out)
-    session, start_s = Session(order, progress), perf_counter()
+    check_unused(brief.out)
+    session, start_s = Session(brief, progress), perf_counter()
     interrupted = run_until_signal(session.run())
-    report = _report(order, session, perf_counter() - start_s, interrupted)
+    report = _report(brief, session, perf_counter() - start_s, interrupted)
     if interrupted:
         raise Interrupted(report)
     if not report.completed:
         reason = next(iter(_problems(session)), "Give a larger --budget-s.")
-        raise InputError(f"No request to {order.root} completed, so nothing was saved. {reason}")
+        raise InputError(f"No request to {brief.root} completed, so nothing was saved. {reason}")
     return report
 
 
-def _report(order: Order, session: Session, elapsed_s: float, interrupted: bool) -> Report:
+def _report(brief: Brief, session: Session, elapsed_s: float, interrupted: bool) -> Report:
     setup, runs = session.setup, session.summaries
     notes = _problems(session) + session.notes
     if interrupted:
@@ -130,8 +130,8 @@ def _report(order: Order, session: Session, elapsed_s: float, interrupted: bool)
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in setup.unknown)
         notes.append(f"Unknown, as neither the server nor a flag gave them: {flags}.")
     return Report(
-        url=order.root,
-        out=str(order.out),
+        url=brief.root,
+        out=str(brief.out),
         model=setup.model,
         gpu=setup.gpu,
         replicas=setup.replicas,

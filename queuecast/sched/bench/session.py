@@ -22,12 +22,12 @@ SWEEP_BUDGET_S = 180.0
 OTHERS_SHARE = 0.02
 """Of our own output: if the server made so much more, it had other clients."""
 
-Progress = Callable[[str, int, int], None]
+StageProgress = Callable[[str, int, int], None]
 """Is told a stage's name, how many of its requests have ended, and how many it has at most."""
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class Brief:
     """What the user asked for, checked."""
 
     root: str
@@ -48,22 +48,22 @@ class _ServerDownError(Exception):
 class Session:
     """Its fields hold what has been measured so far, also once `run` is cancelled."""
 
-    def __init__(self, order: Order, progress: Progress | None) -> None:
-        self.setup = order.told
+    def __init__(self, brief: Brief, progress: StageProgress | None) -> None:
+        self.setup = brief.told
         self.dialect: Dialect | None = None
         self.summaries: list[Summary] = []
         self.problems: Counter[str] = Counter()
-        self.notes: list[str] = list(order.stage.trace.notes) if order.stage else []
-        self._order, self._progress = order, progress
+        self.notes: list[str] = list(brief.stage.trace.notes) if brief.stage else []
+        self._brief, self._progress = brief, progress
         self._endpoint: Endpoint
         self._output_tokens = 0
 
     async def run(self) -> None:
-        order = self._order
-        async with connect(order.root, order.silence_s) as self._endpoint:
-            server = await describe(self._endpoint, order.served_model, order.told.model)
-            self.setup = combine(server, order.told, self.notes)
-            folder.create(order.out)
+        brief = self._brief
+        async with connect(brief.root, brief.silence_s) as self._endpoint:
+            server = await describe(self._endpoint, brief.served_model, brief.told.model)
+            self.setup = combine(server, brief.told, self.notes)
+            folder.create(brief.out)
             if self._progress:
                 self._progress("first contact", 0, 1)
             self.dialect = await find_dialect(self._endpoint, server.served_model)
@@ -72,7 +72,7 @@ class Session:
                     "The server takes no token ids, so prompts are words, of about the right length."
                 )
             before = await generated_tokens(self._endpoint)
-            await (self._replay(order.stage) if order.stage else self._sweep())
+            await (self._replay(brief.stage) if brief.stage else self._sweep())
             after = await generated_tokens(self._endpoint)
         others = (after or 0) - (before or after or 0) - self._output_tokens
         if others > max(16, OTHERS_SHARE * self._output_tokens):
@@ -88,9 +88,9 @@ class Session:
         await self._measure(stage)
 
     async def _sweep(self) -> None:
-        order = self._order
+        brief = self._brief
         sweep = Sweep(
-            self.setup.engine, order.budget_s or SWEEP_BUDGET_S, order.seed, self._rehearse, self._measure
+            self.setup.engine, brief.budget_s or SWEEP_BUDGET_S, brief.seed, self._rehearse, self._measure
         )
         try:
             await sweep.run()
@@ -111,7 +111,7 @@ class Session:
         finally:
             if load.exchanges:
                 self._save(load, interrupted)
-        if self._order.stage is None and not self.summaries[-1].completed:
+        if self._brief.stage is None and not self.summaries[-1].completed:
             raise _ServerDownError
         return load.exchanges
 
@@ -135,9 +135,9 @@ class Session:
         self.problems += run.problems
         self.notes += run.notes
         if run.summary.completed:
-            out = self._order.out
+            out = self._brief.out
             run_id = out.resolve().name
-            if self._order.stage is None:
+            if self._brief.stage is None:
                 out /= f"{len(self.summaries):02}-{load.stage.name}"
                 run_id += f"/{out.name}"
             folder.write_run(out, run_id, self.setup, load.stage, run, interrupted)

@@ -122,9 +122,8 @@ def edited(body: bytes, *, ask_usage: bool, drop_priority: bool) -> bytes:
 def _fields(body: bytes) -> _Body:
     try:
         return _decode(body)
-    except (
-        msgspec.DecodeError
-    ):  # JavaScript writes half a surrogate pair where a text was cut inside an emoji.
+    except msgspec.DecodeError:
+        # JavaScript writes half a surrogate pair where a text was cut inside an emoji.
         return _decode(re.sub(rb"\\u[dD](?=[89a-fA-F])", rb"\\u4", body))
 
 

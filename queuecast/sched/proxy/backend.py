@@ -6,7 +6,7 @@ import ssl
 from contextlib import suppress
 from math import isfinite
 
-from queuecast.sched.proxy.config import Address
+from queuecast.sched.proxy.address import Address
 from queuecast.sched.proxy.messages import Headers
 from queuecast.sched.proxy.upstream import Upstream
 from queuecast.sched.samples import samples

@@ -1,14 +1,10 @@
 """A scenario as the proxy runs it: checked for what a sidecar can enforce, with its backends and keys resolved."""
 
 import logging
-import os
-import re
-import ssl
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from urllib.parse import quote, urlsplit
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -26,25 +22,10 @@ from queuecast.scenario.proxy import BackendEntry, KeyEntry, ProxySettings
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.what_ifs import unenforceable
 from queuecast.sched.keeper import check_state, usual_path
+from queuecast.sched.proxy.address import Address, address_of, read_secret
 from queuecast.traces.settings import MAX_TOKENS
 
 _USUAL_MAX_QUEUED = 10_000
-
-
-@dataclass(frozen=True, slots=True)
-class Address:
-    """All that it takes to reach a backend. One that a reload leaves equal keeps its connections."""
-
-    url: str
-    host: str
-    port: int
-    authority: bytes
-    root: bytes
-    """The path that goes before a request's own."""
-    tls: bool
-    ca_file: str | None
-    health_path: bytes
-    key: bytes = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,7 +132,7 @@ def _targets(scenario: Scenario, folder: Path) -> dict[Address, Target]:
     targets = {}
     for place, entry in enumerate(scenario.proxy.backends):
         where = f"proxy.backends[{place}]"
-        address = _address(entry, where, folder)
+        address = address_of(entry, where, folder)
         if address in targets:
             raise InputError(
                 f"{where}: {address.url} is named twice. Keep one, and list all its models there."
@@ -166,39 +147,6 @@ def _targets(scenario: Scenario, folder: Path) -> dict[Address, Target]:
     return targets
 
 
-def _address(entry: BackendEntry, where: str, folder: Path) -> Address:
-    """From any of the ways that people write it. No message repeats a secret."""
-    try:
-        url = urlsplit(entry.url.strip() if "://" in entry.url else f"http://{entry.url.strip()}")
-        port, authority = url.port, url.netloc.encode("idna")
-        if url.scheme not in ("http", "https") or not url.hostname or port == 0 or " " in url.netloc:
-            raise ValueError
-    except ValueError:
-        raise InputError(
-            f"{where} is not a web address; expected one such as http://localhost:8000."
-        ) from None
-    if "@" in url.netloc or url.query:
-        raise InputError(f"{where} has a password or a query. Leave it out, and name a key with key_env.")
-    ca_file = entry.ca_file and str(folder / expanded(entry.ca_file))
-    if ca_file:
-        try:
-            ssl.create_default_context(cafile=ca_file)
-        except OSError as error:
-            raise InputError(f"{where}.ca_file: cannot use {ca_file}: {error.strerror}.") from None
-    root, tls = quote(re.sub(r"/v1$", "", url.path.rstrip("/")), safe="/%:@"), url.scheme == "https"
-    return Address(
-        url=f"{url.scheme}://{url.netloc}{root}",
-        host=url.hostname,
-        port=port or (443 if tls else 80),
-        authority=authority,
-        root=root.encode(),
-        tls=tls,
-        ca_file=ca_file,
-        health_path=entry.health_path.encode(),
-        key=_secret(entry.key_env, where) if entry.key_env else b"",
-    )
-
-
 def _keys(scenario: Scenario) -> dict[bytes, KeyEntry]:
     keys = {}
     for place, entry in enumerate(scenario.proxy.keys):
@@ -210,7 +158,7 @@ def _keys(scenario: Scenario) -> dict[bytes, KeyEntry]:
         if entry.request_class and entry.request_class not in scenario.classes:
             raise unknown(f"{where}.class", entry.request_class, scenario.classes, "Add a [classes.NAME].")
         digest = (
-            sha256(_secret(entry.key_env, where)).digest()
+            sha256(read_secret(entry.key_env, where)).digest()
             if entry.key_env
             else bytes.fromhex(entry.key_sha256 or "")
         )
@@ -218,10 +166,3 @@ def _keys(scenario: Scenario) -> dict[bytes, KeyEntry]:
             raise InputError(f"{where} is the same key as an earlier one. Give each its own.")
         keys[digest] = entry
     return keys
-
-
-def _secret(variable: str, where: str) -> bytes:
-    key = os.environ.get(variable, "").strip()
-    if not (key and key.isascii() and key.isprintable()):
-        raise InputError(f"{where}.key_env names a variable that is not set, or holds no key. Export it.")
-    return key.encode()

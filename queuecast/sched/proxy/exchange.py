@@ -49,9 +49,8 @@ class Exchange(Relay):
     def on_piece(self, piece: bytes, last: bool) -> None:
         if (meter := self._meter) is not None:
             meter.feed(piece)
-            if (
-                self._midstream and piece and not last
-            ):  # The hot path: what the rest comes to for most chunks.
+            # The hot path: what the rest comes to for most chunks.
+            if self._midstream and piece and not last:
                 try:
                     self._client.transport.write(b"%x\r\n%b\r\n" % (len(piece), piece))
                 except RuntimeError:  # uvloop's word for a connection whose loss it has yet to report.

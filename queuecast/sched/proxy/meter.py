@@ -96,7 +96,6 @@ class Meter:
 
     __slots__ = (
         "_inflater",
-        "_lines",
         "_pieces",
         "_read_at",
         "_size",
@@ -105,6 +104,7 @@ class Meter:
         "events",
         "failed",
         "input_tokens",
+        "is_stream",
         "output_tokens",
         "text_bytes",
     )
@@ -120,17 +120,13 @@ class Meter:
         self.ended = False
         """Whether the stream has said that it is complete."""
         self.failed = False
-        self._lines = b"event-stream" in content_type or b"ndjson" in content_type
+        self.is_stream = b"event-stream" in content_type or b"ndjson" in content_type
         self._inflater = (
             zlib.decompressobj(zlib.MAX_WBITS | 32) if encoding in (b"gzip", b"deflate") else None
         )
         self._pieces: list[bytes] = []
         self._size = 0
-        self._read_at = 0 if self._lines else _MOST_BYTES
-
-    @property
-    def is_stream(self) -> bool:
-        return self._lines
+        self._read_at = 0 if self.is_stream else _MOST_BYTES
 
     def feed(self, piece: bytes) -> None:
         if self._inflater is not None:
@@ -143,7 +139,7 @@ class Meter:
     def close(self) -> None:
         rest = b"".join(self._pieces)
         self._pieces = []
-        if self._lines:
+        if self.is_stream:
             self._read_lines(rest)
         elif not self._read(rest) and (found := _USAGE.match(rest, max(0, rest.rfind(b'"usage"')))):
             self._read(b"{%b}" % found[0])
@@ -159,13 +155,13 @@ class Meter:
 
     def _read_some(self) -> None:
         rest = b"".join(self._pieces)
-        if self._lines:
+        if self.is_stream:
             lines, _, rest = rest.rpartition(b"\n")
             self._read_lines(lines)
         if len(rest) > _MOST_BYTES:
             rest = rest[-_END_BYTES:]
         self._pieces, self._size = [rest], len(rest)
-        if self._lines and (self.events or self._size > _BATCH_BYTES):
+        if self.is_stream and (self.events or self._size > _BATCH_BYTES):
             self._read_at = 2 * self._size + _BATCH_BYTES
 
     def _read_lines(self, text: bytes) -> None:

@@ -1,11 +1,9 @@
 """The running proxy: starts, takes requests, reloads and drains."""
 
 import asyncio
-import gc
 import ipaddress
 import logging
 import os
-import signal
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -28,9 +26,8 @@ from queuecast.sched.proxy.messages import ProblemError, Request
 from queuecast.sched.proxy.metrics import Metrics
 from queuecast.sched.proxy.relay import Relay
 from queuecast.sched.proxy.scheduler import Clock, Scheduler
-from queuecast.sched.proxy.status import Status, answer_page, status_of
+from queuecast.sched.proxy.status import answer_page
 from queuecast.sched.proxy.watch import look, watch
-from queuecast.sched.sockets import allow_many_sockets
 
 _TICK_S = 0.5
 _DRAIN_TICK_S = 0.02
@@ -240,45 +237,3 @@ class Proxy:
                 backend.close_idle()
             used = {client.relay.backend for client in self.clients if client.relay}
             self._retired = [backend for backend in self._retired if backend in used]
-
-
-def serve(load: Callable[[], Config], announce: Callable[[Status], None]) -> None:
-    """Run until SIGTERM or SIGINT, then drain. A second such signal ends it at once, and SIGHUP reloads."""
-    allow_many_sockets()
-    try:
-        from uvloop import run
-    except ImportError:
-        asyncio.run(_serve(load, announce))
-    else:
-        run(_serve(load, announce))
-
-
-async def _serve(load: Callable[[], Config], announce: Callable[[Status], None]) -> None:
-    proxy, stop, loop = Proxy(load), asyncio.Event(), asyncio.get_running_loop()
-
-    async def reload() -> None:
-        with suppress(InputError):  # It has been logged.
-            await proxy.reload()
-
-    def on_signal(number: int, action: Callable[[], object]) -> None:
-        try:
-            loop.add_signal_handler(number, action)
-        except NotImplementedError:  # Windows.
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(action))
-
-    await proxy.start()
-    on_signal(signal.SIGTERM, stop.set)
-    on_signal(signal.SIGINT, stop.set)
-    if hasattr(signal, "SIGHUP"):
-        on_signal(signal.SIGHUP, lambda: proxy.spawn(reload()))
-    gc.collect()
-    gc.freeze()
-    announce(status_of(proxy))
-
-    await stop.wait()
-    stop.clear()
-    _log.info("Draining. Signal again to stop at once.")
-    await asyncio.wait(
-        [proxy.spawn(proxy.drain()), asyncio.create_task(stop.wait())], return_when="FIRST_COMPLETED"
-    )
-    await proxy.close()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from queuecast.scenario.checks import reads_metrics
+from queuecast.scenario.policies import reads_metrics
 from queuecast.sched.proxy.backend import Backend
 from queuecast.sched.proxy.scheduler import Scheduler
 

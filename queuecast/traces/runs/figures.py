@@ -17,7 +17,7 @@ class Sample:
     weights: Floats
 
 
-def summarise(samples: list[Sample], *, by_length: bool = False, window_s: float | None = None) -> Figures:
+def figures_of(samples: list[Sample], *, by_length: bool = False, window_s: float | None = None) -> Figures:
     """Over repeats of one run. A figure that no request has is None."""
     weights = np.concatenate([each.weights for each in samples])
     ttft_s = np.concatenate([each.log.ttft_s for each in samples])

@@ -11,7 +11,7 @@ from queuecast.files.documents import check_version, convert, read_json
 from queuecast.files.errors import InputError
 from queuecast.files.table import Table
 from queuecast.traces.log import ABORTED, OK, STATUSES, RequestLog, log_in, read_log
-from queuecast.traces.runs.figures import Sample, summarise
+from queuecast.traces.runs.figures import Sample, figures_of
 from queuecast.traces.runs.names import near_misses, spellings
 from queuecast.traces.runs.run import Facts, Figures, Run
 from queuecast.traces.status import Statuses
@@ -108,7 +108,7 @@ def from_log(name: str, place: str, facts: Facts, log: RequestLog) -> Run:
             f"{place}: in {backwards:,} requests the first token comes after the last. "
             "The units look mixed: ttft_s and e2e_s are both seconds."
         )
-    measured = summarise([Sample(log, (log.status == OK).astype(np.float64))])
+    measured = figures_of([Sample(log, (log.status == OK).astype(np.float64))])
     if measured.duration_s is None and facts.duration_s:
         tokens_per_s = float(log.output_tokens.sum()) / facts.duration_s
         measured = msgspec.structs.replace(
