@@ -6,7 +6,7 @@ from queuecast.files.errors import InputError
 
 _COMMANDS = {
     "simulate": ("flags_help:simulate", "Simulate one deployment on some traffic."),
-    "compare": ("flags_help:compare", "Simulate several policies or fleets, side by side."),
+    "compare": ("flags_help:compare", "Simulate cases side by side: any setting takes a list, as L4,H100."),
     "plan": ("plan_help:plan", "Find the cheapest fleet that meets an SLO, checked by simulation."),
     "capacity": ("plan_help:capacity", "Find the highest rate that a fleet takes within an SLO."),
     "bench": ("bench:bench", "Measure a real server, with a trace or a calibration sweep."),

@@ -9,6 +9,7 @@ from queuecast.cli.output import percent, print_notes, print_table, print_text
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.what_ifs import WHAT_IFS
 from queuecast.sim.result import Result
+from queuecast.sim.seeds import ratio_interval
 
 _MEASURES = [
     Row("median end-to-end time", ("e2e_s", "p50")),
@@ -110,9 +111,22 @@ def _name_parts(scenarios: Sequence[Scenario]) -> list[list[str]]:
     return [[part(*column, run) for column in columns.items()] for run in range(len(scenarios))]
 
 
+def _percent_more(ratio: float) -> int:
+    return round(100 * (ratio - 1))
+
+
+def _interval(row: Row, result: Result, first: Result) -> str:
+    """Of the change, where both runs have the figure for each of as many seeds, and it does not round to nothing."""
+    these, those = row.by_seed(result), row.by_seed(first)
+    if not 1 < len(these) == len(those) or None in (*these, *those):
+        return ""
+    low, high = map(_percent_more, ratio_interval(these, those))
+    return f" ({low:+,} to {high:+,}{': may be no change' * (low <= 0 <= high)})" if low < high else ""
+
+
 def _changes(result: Result, first: Result) -> str:
     changes = ", ".join(
-        f"{row.label} {round(100 * (value / base - 1)):+,}%"
+        f"{row.label} {_percent_more(value / base):+,}%{_interval(row, result, first)}"
         for row in (*_MEASURES, *([_COST] if result.summary.rental or first.summary.rental else []), *_POWER)
         if (base := row.value(first)) and (value := row.value(result))
     )

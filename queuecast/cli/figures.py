@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from queuecast.cli.output import figure, percent, print_text
 from queuecast.sim.result import Result
+from queuecast.sim.summary import Summary
 
 MOST_GROUPS = 8
 """Of tenants, classes or models, a table shows those with the most requests."""
@@ -20,7 +21,13 @@ class Row(NamedTuple):
     write: Callable[[Any], str] = figure
 
     def value(self, result: Result) -> Any:
-        value: Any = result.summary
+        return self._read(result.summary)
+
+    def by_seed(self, result: Result) -> list[Any]:
+        return [self._read(summary) for summary in result.by_seed]
+
+    def _read(self, summary: Summary) -> Any:
+        value: Any = summary
         for step in self.path:
             value = value.get(step) if isinstance(value, dict) else getattr(value, step, None)
         return value

@@ -75,6 +75,14 @@ def on_policies(scenario: Scenario, trace: Trace) -> Iterator[str]:
         yield "With neither streams nor metrics, auto cannot see the engines' queues, and holds nothing back."
 
 
+def on_router(scenario: Scenario, pools: Sequence[Pool]) -> Iterator[str]:
+    prefill_replicas = sum(pool.target.replicas for pool in pools if pool.role == "prefill")
+    if prefill_replicas and scenario.router != "least-loaded":
+        yield "The router picks only the prefill replica; decode replicas are chosen by load."
+        if prefill_replicas == 1 and all(pool.role != "colocated" for pool in pools):
+            yield "With one prefill replica, every router gives the same result."
+
+
 def on_prices(pools: Sequence[Pool]) -> Iterator[str]:
     for pool in pools:
         gpu, price = pool.deployment.gpu_name, pool.price

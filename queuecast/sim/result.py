@@ -29,6 +29,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     summary: Summary
     """With several seeds, the mean of each figure."""
     intervals: Intervals
+    by_seed: tuple[Summary, ...]
+    """Each seed's own figures, from the first up. Not in `--json`."""
     settings: dict[str, Any]
     """The scenario's settings, with what was left to defaults filled in."""
     fleet: list[PoolUse]
@@ -55,7 +57,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, eq=False):
         rest = {
             name: getattr(self, name)
             for name in self.__struct_fields__
-            if name not in ("summary", "requests")
+            if name not in ("summary", "by_seed", "requests")
         }
         return {**msgspec.to_builtins(self.summary), **msgspec.to_builtins(rest)}
 

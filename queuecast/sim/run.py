@@ -60,6 +60,7 @@ def run_scenario(
         *_on_what_ifs(scenario, pools, summary),
         *idle,
         *notes.on_policies(scenario, trace),
+        *notes.on_router(scenario, pools),
         *notes.on_fleet(scenario, pools),
         *trace.notes,
         *on_predictor(predictor, scenario, trace),
@@ -69,6 +70,7 @@ def run_scenario(
     return Result(
         summary=summary,
         intervals=intervals,
+        by_seed=tuple(reversed(summaries)),
         settings=_settings(scenario, pools, predictor, summary.requests),
         fleet=_uses(pools, outcome),
         basis=basis,

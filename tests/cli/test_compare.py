@@ -1,3 +1,6 @@
+import re
+
+
 def test_the_built_in_workload_is_loaded_enough_for_policies_to_differ_but_is_stable(cli):
     fcfs, sjf, aging = runs = cli("compare", "--json")["runs"]
     assert [run["settings"]["policy"] for run in runs] == ["fcfs", "sjf", "aging"]
@@ -85,3 +88,14 @@ def test_a_swept_autoscaling_policy_is_named_by_its_value(cli):
     assert "With sjf, autoscaling load against autoscaling fixed:" in cli(
         *flags[:-2], "--policy", "fcfs,sjf", *flags[-2:]
     )
+
+
+def test_with_several_seeds_a_change_has_an_interval_that_says_if_it_may_be_none(cli):
+    def sentence(*flags):
+        text = " ".join(cli("compare", "--requests", 40, *flags).split())
+        return re.search(r" against .*?: (.*?)\.", text)[1]
+
+    assert re.search(r"mean -\d+% \(-\d+ to -\d+\)", sentence("--gpu", "L4,L40S", "--seeds", 4))
+    assert re.search(r"\(-\d+ to \+\d+: may be no change\)", sentence("--seed", "0,10", "--seeds", 4))
+    assert "(" not in sentence("--gpu", "L4,L40S")
+    assert "(" not in sentence("--seeds", "2,3")  # They cannot be paired.

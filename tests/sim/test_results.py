@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 
 from queuecast import compare, simulate
+from queuecast.sim.seeds import ratio_interval
 
 FIXED = {"gpu": "H100", "max_seqs": 4, "synthetic": {"input_tokens": 200, "output_tokens": 100}}
 
@@ -72,3 +73,29 @@ def test_sjf_does_not_hide_a_slight_overload(policy):
     capacity_rps = simulate(requests=10_000, rate=1000).summary.requests_per_s
     assert simulate(requests=10_000, rate=1.06 * capacity_rps, policy=policy).queue_grows
     assert not simulate(requests=10_000, rate=0.9 * capacity_rps, policy=policy).queue_grows
+
+
+def test_each_seeds_figures_are_kept_in_order_and_left_out_of_the_json():
+    result = simulate(requests=20, seed=7, seeds=2)
+    assert result.by_seed == tuple(simulate(requests=20, seed=seed).summary for seed in (7, 8))
+    assert "by_seed" not in result.to_dict()
+
+
+def test_the_interval_of_a_ratio_cancels_shared_chance_and_covers_the_truth_95_times_in_100():
+    assert ratio_interval([1, 5, 20], [2, 10, 40]) == approx((0.5, 0.5))
+    random = np.random.default_rng(0)
+    luck = random.lognormal(0, 0.2, (2000, 1, 5))
+    trials = luck * random.lognormal(0, 0.1, (2000, 2, 5))
+    intervals = [ratio_interval(0.7 * these, those) for these, those in trials]
+    assert np.mean([low <= 0.7 <= high for low, high in intervals]) == approx(0.95, abs=0.015)
+
+
+def test_a_router_that_has_one_prefill_replica_to_pick_is_said_not_to_matter():
+    def notes(**fleet):
+        return " ".join(simulate(requests=9, router="round-robin", **fleet).notes)
+
+    assert "every router gives the same" in notes(prefill_replicas=1, decode_replicas=2)
+    two = notes(prefill_replicas=2, decode_replicas=2)
+    assert "only the prefill replica" in two
+    assert "every router" not in two
+    assert "router" not in notes(replicas=2)
