@@ -47,7 +47,8 @@ def test_a_study_without_its_data_says_what_it_needs(load, monkeypatch, tmp_path
 
 
 def test_sjf_gains_on_static_batches_at_a_rate_that_continuous_ones_take_with_no_queue(quick, shared):
-    feedback, static, continuous = quick("driftsched", shared)
+    feedback, speed, static, continuous = quick("driftsched", shared)
+    assert speed["all at once"]["throughput"] > 1.5
     assert feedback[3]["MAE"] < -0.3
     assert feedback[1]["RMSE"] > -0.02  # No constant has a smaller squared error than the mean.
     assert static[1.5]["median"] < -0.05
@@ -55,13 +56,13 @@ def test_sjf_gains_on_static_batches_at_a_rate_that_continuous_ones_take_with_no
 
 
 def test_sjf_helps_a_serial_backend_and_one_at_a_time_harms_vllm(quick, shared):
-    _, serial, batching = quick("clairvoyant", shared)
+    *_, serial, batching = quick("clairvoyant", shared)
     assert serial["SJF, true lengths"]["short median, burst of 100"] < -0.8
     assert batching["FCFS, 1 in flight"]["time to drain"] > 5
 
 
 def test_melanges_example_has_its_published_optimum_and_a_mix_is_never_dearer(quick, shared):
-    example, saving = quick("melange", shared)
+    example, saving, _ = quick("melange", shared)
     assert example["any mix"] == {"fleet": "3 × A10G + 1 × A100-80GB", "$ an hour": "6.70"}
     assert max(saving[1].values()) <= 0
 
@@ -78,6 +79,7 @@ def test_the_kv_formula_holds_where_the_cache_is_full_and_not_elsewhere(quick, s
     assert full["KV in use"] > 0.85
     assert abs(full["formula"]) < 0.15
     assert roomy["KV in use"] < 0.5
+    assert roomy["seats in use"] > 0.9
     assert roomy["formula"] > 1
 
 

@@ -3,7 +3,7 @@
 import json
 
 import numpy as np
-from study import PROMPT_SETS, Estimate, Panel, Table, bootstrap, change, main, ratio
+from study import PROMPT_SETS, Estimate, Panel, Table, bootstrap, by_seed, change, main, ratio
 
 import queuecast
 
@@ -79,11 +79,13 @@ def run(study):
         return summaries
 
     def medians(summaries):
-        return [each.short.e2e_s.p50 for each in summaries]
+        return by_seed(summaries, "short.e2e_s.p50")
 
     count = 300 if study.quick else 2000
     alone = simulate(count, clients=1, **SERIAL)
-    rate, short_s = 0.74 * np.mean([each.requests_per_s for each in alone]), np.mean(medians(alone))
+    rate, short_s = 0.74 * by_seed(alone, "requests_per_s").mean(), medians(alone).mean()
+    sizes = Table("A long request's latency over a short one's", "backend")
+    sizes["idle"]["medians"] = ratio(by_seed(alone, "long.e2e_s.p50"), medians(alone), "{:.1f}")
     serial = Table("A serial backend, against FCFS", "order")
     for name, traffic in ("burst of 100", {"count": 100}), ("74% load", {"count": count, "rate": rate}):
         fcfs = simulate(**traffic, **SERIAL)
@@ -97,16 +99,16 @@ def run(study):
             sjf = simulate(**traffic, **SERIAL, policy="sjf", **settings)
             serial[order][f"short median, {name}"] = change(medians(sjf), medians(fcfs))
             if "rate" in traffic:
-                tails = ([each.long.e2e_s.p99 for each in runs] for runs in (sjf, fcfs))
-                serial[order][f"long P99, {name}"] = change(*tails)
+                tail = "long.e2e_s.p99"
+                serial[order][f"long P99, {name}"] = change(by_seed(sjf, tail), by_seed(fcfs, tail))
 
     batching, bare = Table("The burst in front of vLLM, over vLLM alone", "sidecar"), simulate(100)
     for policy, limit in ("sjf", 1), ("fcfs", 1), ("sjf", "auto"):
         held, row = simulate(100, policy=policy, max_in_flight=limit), f"{policy.upper()}, {limit} in flight"
         batching[row]["short median"] = ratio(medians(held), medians(bare), "{:.1f}")
-        durations = ([each.duration_s for each in runs] for runs in (held, bare))
+        durations = by_seed(held, "duration_s"), by_seed(bare, "duration_s")
         batching[row]["time to drain"] = ratio(*durations, "{:.1f}")
-    return [ranking, serial, batching], [Panel(serial, "serial backend, against FCFS")]
+    return [ranking, sizes, serial, batching], [Panel(serial, "serial backend, against FCFS")]
 
 
 if __name__ == "__main__":

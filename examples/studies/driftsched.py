@@ -1,7 +1,7 @@
 """DriftSched: does feedback cut the estimate's error by 39%, and SJF the median by 42% and the P99 by 16%?"""
 
 import numpy as np
-from study import PROMPT_SETS, Panel, Table, change, main, mean
+from study import PROMPT_SETS, Panel, Table, change, main, mean, ratio
 
 import queuecast
 
@@ -63,18 +63,23 @@ def run(study):
     samples = [random.choice(pool, count) for random in randoms]
     clocks = [random.exponential(size=count).cumsum() for random in randoms]
     burst = np.zeros(count)
-    static_rps = count / np.mean([static(study, each, burst, burst, "fcfs")[1].max() for each in samples])
+    drain_s = {
+        engine: [engine(study, each, burst, burst + 1, "fcfs")[1].max() for each in samples]
+        for engine in (static, continuous)
+    }
+    static_rps = count / np.mean(drain_s[static])
+    speed = Table("Continuous batches over static ones, under FIFO", "traffic")
+    speed["all at once"]["throughput"] = ratio(drain_s[static], drain_s[continuous], "{:.1f}")
 
     tables = []
     for engine in static, continuous:
         table = Table(f"SJF against FIFO, {engine.__name__} batches", "rate over static FIFO's capacity")
-        for load in (1.5,) if study.quick else (0.5, 0.9, 1.5, 3, 6):
+        for load in (1.5,) if study.quick else (0.5, 0.9, 1.5, 3, 6, 18):
+            arrivals_s = np.array([clock - clock[0] for clock in clocks]) / (load * static_rps)
             runs = [
                 [
-                    engine(
-                        study, each, (clock - clock[0]) / (load * static_rps), estimates(each, means), policy
-                    )
-                    for each, clock in zip(samples, clocks, strict=True)
+                    engine(study, each, arrival_s, estimates(each, means), policy)
+                    for each, arrival_s in zip(samples, arrivals_s, strict=True)
                 ]
                 for policy in ("fcfs", "sjf")
             ]
@@ -82,11 +87,10 @@ def run(study):
             for name, percent in ("median", 50), ("P99", 99):
                 table[load][name] = change(np.percentile(sjf, percent, 1), np.percentile(fifo, percent, 1))
             table[load]["FIFO's time spent waiting"] = mean(queue_s.sum(1) / fifo.sum(1), "{:z.0%}")
-            arrival_s = np.array([clock - clock[0] for clock in clocks]) / (load * static_rps)
-            table[load]["throughput"] = change((arrival_s + fifo).max(1), (arrival_s + sjf).max(1))
+            table[load]["throughput"] = change((arrivals_s + fifo).max(1), (arrivals_s + sjf).max(1))
         tables.append(table)
     panels = [Panel(table, table.title, ("median", "P99")) for table in tables]
-    return [feedback(samples, means), *tables], panels
+    return [feedback(samples, means), speed, *tables], panels
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ from study import Panel, Table, bootstrap, change, main, mean
 
 import queuecast
 
-CHUNK = 2048
-ENGINE = {"model": "Llama-3.1-8B-Instruct", "max_batched_tokens": CHUNK, "max_seqs": 256}
+CHUNK, SEATS = 2048, 256
+ENGINE = {"model": "Llama-3.1-8B-Instruct", "max_batched_tokens": CHUNK, "max_seqs": SEATS}
 CASES = {
     "A10G, 200 in, 800 out": ("A10G", 200, 800),
     "A10G, 1,000 in, 250 out": ("A10G", 1000, 250),
@@ -47,18 +47,21 @@ def measured(study):
 
 
 def saturated(count, **case):
-    """With all requests sent at once: the rate, the formula's at the run's step time and an idle one, KV use."""
+    """With all requests sent at once: the rate; the formula's, at the run's step time and at an idle server's;
+    and the shares of the KV cache and of the seats that are in use.
+    """
     result = queuecast.simulate(requests=count, clients=count, **case)
     log, timeline = result.requests, result.timeline
     start_s, end_s = np.quantile(log.ttft_s, [0.25, 1])
     late, busy = log.ttft_s > start_s, np.digitize(timeline.time_s, [start_s, end_s]) == 1
-    step_s = np.array(timeline.running)[busy].mean() * (end_s - start_s) / log.output_tokens[late].sum()
+    running = np.array(timeline.running)[busy].mean()
+    step_s = running * (end_s - start_s) / log.output_tokens[late].sum()
     idle_s = queuecast.simulate(requests=20, clients=1, **case).summary.itl_ms.mean / 1000
     per_step = (
         result.fleet[0].kv_tokens / token_steps(log.input_tokens, log.output_tokens, CHUNK)[late].mean()
     )
     in_use = np.array(timeline.kv_usage)[busy].mean()
-    return late.sum() / (end_s - start_s), per_step / step_s, per_step / idle_s, in_use
+    return late.sum() / (end_s - start_s), per_step / step_s, per_step / idle_s, in_use, running / SEATS
 
 
 def run(study):
@@ -70,9 +73,10 @@ def run(study):
             "output_tokens": {"distribution": "lognormal", "mean": outputs, "max": 4000},
         }
         cases = [{"gpu": gpu, "synthetic": lengths, "seed": seed, **ENGINE} for seed in study.seeds(5)]
-        rate, formula, by_idle, in_use = np.transpose([saturated(count, **case) for case in cases])
+        rate, formula, by_idle, in_use, seated = np.transpose([saturated(count, **case) for case in cases])
         table[name]["formula"] = change(formula, rate)
         table[name]["KV in use"] = mean(in_use, "{:.0%}")
+        table[name]["seats in use"] = mean(seated, "{:.0%}")
         table[name]["formula × KV in use"] = change(formula * in_use, rate)
         table[name]["formula, idle step time"] = change(by_idle, rate)
         limits = [queuecast.capacity(requests=count // 8, jobs=1, **case) for case in cases]

@@ -10,9 +10,8 @@ from study import Panel, Table, bootstrap, main
 import queuecast
 
 MODELS = {"Llama-70B": "llama70b-fp8", "gpt-oss": "moe-gptoss120b"}
-SLOS_MS = list(
-    product((250, 500, 1000, 2000), (5, 7.5, 10, 15, 20, 30, 50))
-)  # Mean TTFT, and time per token.
+TTFTS_MS, TPOTS_MS = (250, 500, 1000, 2000), (5, 7.5, 10, 15, 20, 30, 50)
+SLOS_MS = list(product(TTFTS_MS, TPOTS_MS))
 HEADROOM = 1.2
 
 
@@ -55,10 +54,8 @@ def outcomes(rows, believed_ms):
 
 
 def run(study):
-    table, bias = (
-        Table("Choices for a model left out", "predicted by"),
-        Table("Predicted against measured", "model"),
-    )
+    table = Table("Choices for a model left out", "predicted by")
+    bias = Table("Predicted against measured", "model")
     for model, other in list(zip(MODELS, reversed(MODELS), strict=True))[: 1 if study.quick else None]:
         rows, unseen = runs_of(study, model)
         fitted = study.scratch / "profile.json"

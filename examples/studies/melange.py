@@ -42,16 +42,18 @@ def run(study):
     gpus = ["A10G", "A100-80GB"] if study.quick else list(PRICES)
     tables = [profile(study, lengths, gpus, seed) for seed in study.seeds(4)]
     saving = Table("The cost of the best mix, against a single type", "requests a second")
-    for rate in (1,) if study.quick else (1, 4, 16, 64):
+    fleets = Table("The first seed's fleets", "requests a second")
+    for rate in (1,) if study.quick else (1, 4, 16, 32, 64):
         mixes = [queuecast.plan(table=table, rate=rate) for table in tables]
         costs = [plan.cost_per_hour for plan in mixes]
+        fleets[rate].update({"best mix": mixes[0].name, "best single type": mixes[0].best_single.name})
         for gpu in gpus:
             alone = [queuecast.plan(table=table, rate=rate, gpus=[gpu]).cost_per_hour for table in tables]
             saving[rate][f"only {gpu}"] = change(costs, alone)
         saving[rate]["the best single type"] = change(
             costs, [plan.best_single.cost_per_hour for plan in mixes]
         )
-    return [example, saving], [Panel(saving, "cost of the best mix, against")]
+    return [example, saving, fleets], [Panel(saving, "cost of the best mix, against one type")]
 
 
 if __name__ == "__main__":

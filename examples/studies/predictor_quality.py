@@ -1,15 +1,18 @@
 """How good must a length predictor be, and at what load, before SJF pays?"""
 
 import numpy as np
-from study import Panel, Table, change, main
+from study import Panel, Table, by_seed, change, main
 
 import queuecast
 
 ENGINE = {"model": "Llama-3.1-8B-Instruct", "gpu": "A10G"}
 ERRORS = (0, 1, 1.6, 3, 10)  # The deviation of the error in the logarithm of length.
+GUARDS = {"aging": {"policy": "aging"}, "SJF, max_wait_s of 60": {"policy": "sjf", "max_wait_s": 60}}
 
 
 class Shuffled:
+    """A policy of our own: a random order."""
+
     def key(self, job):
         return np.random.default_rng(job.id).random()
 
@@ -18,6 +21,22 @@ def pairs_in_order(log):
     """Of all pairs of answers of unequal length, the share that the predictions put in order."""
     true, predicted = log.output_tokens, log.trace.predicted_tokens
     return (predicted[:, None] < predicted)[true[:, None] < true].mean()
+
+
+def means(runs):
+    return by_seed(runs, "summary.e2e_s.mean")
+
+
+def tails(runs):
+    return by_seed(runs, "summary.long.e2e_s.p99")
+
+
+def waits(runs, largest):
+    """The mean wait of the tenth of the prompts that are largest, or of the rest."""
+    logs = [each.requests for each in runs]
+    return [
+        log.queue_s[(log.input_tokens > np.quantile(log.input_tokens, 0.9)) == largest].mean() for log in logs
+    ]
 
 
 def run(study):
@@ -31,9 +50,6 @@ def run(study):
             queuecast.simulate(requests=count, seed=seed, **ENGINE, **settings) for seed in study.seeds(10)
         ]
 
-    def means(runs):
-        return np.array([each.summary.e2e_s.mean for each in runs])
-
     latency = Table("Mean latency under SJF, against FCFS", "predictor's error")
     tail = Table("P99 of the long answers under SJF, against FCFS", "predictor's error")
     full_rps = most_rps()
@@ -46,23 +62,29 @@ def run(study):
                     f"{np.mean([pairs_in_order(each.requests) for each in sjf]):.0%}"
                 )
             latency[error][f"load {load}"] = change(means(sjf), means(fcfs))
-            tails = ([each.summary.long.e2e_s.p99 for each in runs] for runs in (sjf, fcfs))
-            tail[error][f"load {load}"] = change(*tails)
+            tail[error][f"load {load}"] = change(tails(sjf), tails(fcfs))
 
     blind = Table(f"A random order against FCFS, at a load of {load}", "prompts")
     for name, traffic in ("of all sizes", {}), ("all of 600 tokens", {"synthetic": {"input_tokens": 600}}):
         rate = load * (most_rps(**traffic) if traffic else full_rps)
-        fcfs, shuffled = (
+        in_order, shuffled = (
             simulate(rate=rate, policy=each, **traffic) for each in ("fcfs", f"{__name__}:Shuffled")
         )
-        blind[name]["mean latency"] = change(means(shuffled), means(fcfs))
-        in_use = [[np.mean(each.timeline.kv_usage) for each in runs] for runs in (shuffled, fcfs)]
-        blind[name]["KV in use"] = change(*in_use)
+        blind[name]["mean latency"] = change(means(shuffled), means(in_order))
+        if not traffic:
+            for column, larger in ("wait of the largest tenth", True), ("wait of the rest", False):
+                blind[name][column] = change(waits(shuffled, larger), waits(in_order, larger))
+
+    guarded = Table(f"Guards for long answers, against FCFS at a load of {load} and an error of 1.6", "order")
+    for name, guard in GUARDS.items():
+        runs = simulate(rate=load * full_rps, predictor_error=1.6, **guard)
+        guarded[name]["mean latency"] = change(means(runs), means(fcfs))
+        guarded[name]["P99 of long answers"] = change(tails(runs), tails(fcfs))
     panels = [
         Panel(latency, "mean latency, against FCFS", tuple(tail[0])),
         Panel(tail, "long answers' P99, against FCFS"),
     ]
-    return [latency, tail, blind], panels
+    return [latency, tail, blind, guarded], panels
 
 
 if __name__ == "__main__":

@@ -4,8 +4,10 @@ The optimum is the least mean end-to-end time that any of ROUTERS gave on the sa
 The true optimum can only be lower, so each ratio is a lower bound.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from study import Panel, Table, change, main, mean, ratio
+from study import Panel, Table, by_seed, change, main, mean, ratio
 
 import queuecast
 
@@ -18,6 +20,15 @@ ROUTERS = {
     "round robin": {"router": "round-robin"},
 }
 SHOWN = list(ROUTERS)[:4]
+
+
+class Figures(NamedTuple):
+    """Each by seed."""
+
+    mean_e2e_s: np.ndarray
+    p99_ttft_ms: np.ndarray
+    requests_per_s: np.ndarray
+    mean_queue_s: np.ndarray
 
 
 def setting(study, prefixes, **fleet):
@@ -33,22 +44,23 @@ def setting(study, prefixes, **fleet):
 
 
 def figures(study, scenario, router, rate):
-    """The mean latency, the P99 TTFT the throughput and the mean wait, each by seed."""
     runs = [
         queuecast.simulate(rate=rate, seed=seed, **scenario, **ROUTERS[router]) for seed in study.seeds(4)
     ]
-    summaries = [each.summary for each in runs]
-    return np.transpose([(s.e2e_s.mean, s.ttft_ms.p99, s.requests_per_s, s.queue_s.mean) for s in summaries])
+    paths = "e2e_s.mean", "ttft_ms.p99", "requests_per_s", "queue_s.mean"
+    return Figures(*(by_seed(runs, f"summary.{path}") for path in paths))
 
 
 def run(study):
     tables, adapting = [], Table("Cache first over adaptive, at 90% load", "fleet and prompts")
 
     def compare(name, selfish, adaptive):
-        adapting[name]["mean latency"] = ratio(selfish[0], adaptive[0])
-        adapting[name]["P99 TTFT"] = ratio(selfish[1], adaptive[1])
-        adapting[name]["adaptive's throughput"] = change(adaptive[2], selfish[2])
-        adapting[name]["cache first's time spent waiting"] = mean(selfish[3] / selfish[0], "{:z.0%}")
+        adapting[name]["mean latency"] = ratio(selfish.mean_e2e_s, adaptive.mean_e2e_s)
+        adapting[name]["P99 TTFT"] = ratio(selfish.p99_ttft_ms, adaptive.p99_ttft_ms)
+        adapting[name]["adaptive's throughput"] = change(adaptive.requests_per_s, selfish.requests_per_s)
+        adapting[name]["cache first's time spent waiting"] = mean(
+            selfish.mean_queue_s / selfish.mean_e2e_s, "{:z.0%}"
+        )
 
     fleets = {
         "1 prefill + 5 decode, 3 prompts": {"prefill_replicas": 1, "decode_replicas": 5},
@@ -60,14 +72,22 @@ def run(study):
         scenario, most_rps = setting(study, 3, **fleet)
         compare(name, *(figures(study, scenario, router, 0.9 * most_rps) for router in SHOWN[:2]))
 
+    if not study.quick:
+        scenario, most_rps = setting(study, 3, replicas=5, max_seqs=32)
+        scenario["requests"] *= 4
+        longer = (figures(study, scenario, router, 0.9 * most_rps) for router in SHOWN[:2])
+        compare("the same, 4 times as long", *longer)
+
     for prefixes in (3,) if study.quick else (3, 100):
         name = f"5 replicas, {prefixes} prompts"
         table = Table(f"Mean latency over the optimum, {name}", "load")
         scenario, most_rps = setting(study, prefixes, replicas=5)
         for load in (0.9,) if study.quick else (0.3, 0.6, 0.9):
             found = {router: figures(study, scenario, router, load * most_rps) for router in ROUTERS}
-            optimum = np.min([each[0] for each in found.values()], axis=0)
-            table[f"{load:.0%}"].update({router: ratio(found[router][0], optimum) for router in SHOWN})
+            optimum = np.min([each.mean_e2e_s for each in found.values()], axis=0)
+            table[f"{load:.0%}"].update(
+                {router: ratio(found[router].mean_e2e_s, optimum) for router in SHOWN}
+            )
         compare(name, found["cache first"], found["adaptive"])
         tables.append(table)
     return [adapting, *tables], [

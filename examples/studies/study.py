@@ -6,6 +6,7 @@ import json
 import shutil
 import sys
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,9 +35,14 @@ class Estimate:
         return text.replace("-", "−")
 
 
-def mean(by_seed, form="{:z.2f}"):
+def by_seed(summaries, path):
+    """One figure of each summary, such as `ttft_ms.p99`."""
+    return np.array([attrgetter(path)(each) for each in summaries])
+
+
+def mean(values, form="{:z.2f}"):
     """With Student's interval."""
-    centre, margin = np.mean(by_seed), t.ppf(0.975, len(by_seed) - 1) * sem(by_seed)
+    centre, margin = np.mean(values), t.ppf(0.975, len(values) - 1) * sem(values)
     return Estimate(centre, centre - margin, centre + margin, form)
 
 
