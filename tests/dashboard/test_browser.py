@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from queuecast.cli import main
-from queuecast.cli.output import figure, percent
+from queuecast.files.figures import attained, figure, percent
 from tests.dashboard.conftest import ODD_NAMES
 from tests.dashboard.harness import ROOT, Visitor, chromium, dashboard, running
 from tests.sched.bench.mock_server import Mock, serving
@@ -165,7 +165,7 @@ def test_capacity_and_a_plan_at_the_users_prices(visit, url, trace, shell, tmp_p
     assert plan["cost_per_hour"] == simulated["cost_per_hour"] == 0.25 * plan["gpus"]
     assert visitor.rows()["The plan"][2:] == [
         f"{plan['cost_per_hour']:.2f}",
-        percent(simulated["slo_attainment"]),
+        attained(simulated["slo_attainment"]),
     ]
     visitor.press("Try it in What-if")
     expect_figures(visitor, [simulated])

@@ -53,6 +53,12 @@ def test_a_built_in_workload_is_what_its_command_describes(source, shell, tmp_pa
     assert f"{info['prefix_hit_ratio']:.1%}" in said(app)
 
 
+def test_arrival_times_that_a_trace_lacks_are_said_to_be_made_up():
+    session = Session()
+    session.use_trace(session.uploads.save("lengths.csv", b"input_tokens,output_tokens\n" + b"9,9\n" * 100))
+    assert "arrival times are made up" in said(opened("Workload", session))
+
+
 def test_synthetic_traffic_takes_its_shape_from_the_controls():
     app = opened("Workload")
     app.selectbox(key="Workload:source").select(SYNTHETIC).run()
@@ -150,6 +156,15 @@ def test_a_scenarios_own_gpu_and_price_are_among_those_planned_with():
     assert opened("Plan", session).number_input(key="Plan:price H200").value == 1.25
 
 
+def test_capacity_keeps_a_traces_bursts_as_the_other_pages_do():
+    session = Session()
+    rows = "".join(f"{i // 10 * 60},500,20\n" for i in range(100))
+    session.use_trace(session.uploads.save("t.csv", f"arrival_s,input_tokens,output_tokens\n{rows}".encode()))
+    app = opened("Capacity", session)
+    assert charts(app) == 1
+    assert "--arrivals recorded" in app.code[-1].value
+
+
 def test_the_live_page_asks_nobody_until_it_is_given_an_address(monkeypatch):
     asked = []
 
@@ -167,4 +182,4 @@ def test_the_live_page_asks_nobody_until_it_is_given_an_address(monkeypatch):
 
 def test_a_fault_of_our_own_shows_no_traceback(monkeypatch):
     monkeypatch.setattr(queuecast, "capacity", lambda *_, **__: 1 / 0, raising=False)
-    assert "queuecast failed here, with a ZeroDivisionError" in said(opened("Capacity"))
+    assert "queuecast failed here (ZeroDivisionError)" in said(opened("Capacity"))

@@ -1,5 +1,6 @@
 """A plan over time, and a plan under faults."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import plotly.graph_objects as go
@@ -21,7 +22,7 @@ def schedule_chart(plan: "Plan") -> go.Figure:
     edges_s = [*(period.at_s for period in periods), periods[-1].at_s + schedule.period_s]
     unit, unit_s = time_unit(edges_s[-1])
 
-    def add(panel: int, name: str | None, values: list[float | None], style: str, **line: object) -> None:
+    def add(panel: int, name: str | None, values: Sequence[float | None], style: str, **line: object) -> None:
         panels.add(
             panel,
             name,
@@ -40,6 +41,8 @@ def schedule_chart(plan: "Plan") -> go.Figure:
         ("Autoscaler, on average", schedule.autoscaler, {"color": SECOND, "dash": "dash"}),
     ):
         add(1, name, [way.cost_per_hour] * len(periods), "$,.2f", **line)
+    goal = [plan.attainment] * len(periods)
+    add(2, f"Goal, {100 * plan.attainment:g}%", goal, ".1%", color=GUIDE, dash="dash", width=1)
     upright = (
         axis("Load, requests a second", rangemode="tozero"),
         axis("Cost, dollars an hour", rangemode="tozero", tickformat="$,.2~f"),
@@ -47,7 +50,6 @@ def schedule_chart(plan: "Plan") -> go.Figure:
     )
     for panel, y in enumerate(upright):
         panels.axes(panel, axis(f"Time, {unit}", matches="x" if panel else None), y)
-    panels.level(2, plan.attainment, f"goal {100 * plan.attainment:g}%")
     return panels.figure()
 
 

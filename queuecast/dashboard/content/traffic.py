@@ -15,8 +15,8 @@ def lead(workload: Workload, about: str) -> Iterator[Block]:
     unit, unit_s = time_unit(info.span_s or 0)
     pace = f" at {figure(info.rate_rps)} a second" if info.rate_rps else ""
     yield markup.answer(
-        f"{info.requests:,} requests{pace}, typically with {info.input_lengths.p50:,} tokens in "
-        f"and {info.output_lengths.p50:,} out.",
+        f"{info.requests:,} request{'s' * (info.requests != 1)}{pace}, typically with "
+        f"{info.input_lengths.p50:,} tokens in and {info.output_lengths.p50:,} out.",
         about,
     )
     if info.notes:

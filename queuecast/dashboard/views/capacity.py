@@ -12,6 +12,7 @@ def show(page: Page) -> None:
     session = page.session
     with st.sidebar:
         sidebar.traffic(page, with_load=False)
+        arrivals = _arrivals(page)
         sidebar.fleet(page)
         sidebar.slo(page)
         attainment = sidebar.attainment(page)
@@ -21,6 +22,7 @@ def show(page: Page) -> None:
     settings = {
         name: value for name, value in session.settings.items() if name not in ("rate", "speedup", "clients")
     }
+    settings |= {"arrivals": arrivals} if arrivals else {}
     recipe = page.recipe(settings)
 
     def search() -> "queuecast.Capacity":
@@ -28,6 +30,14 @@ def show(page: Page) -> None:
             return queuecast.capacity(recipe.path, attainment=attainment, progress=progress)
 
     found = session.memo.get(("capacity", recipe.path, attainment), search)
-    about = f"{session.source} · policy {settings.get('policy', 'fcfs')}"
+    about = f"{session.source} · {arrivals or 'poisson'} arrivals · policy {settings.get('policy', 'fcfs')}"
     page.show_all(fleets.capacity(found, about, settings.get("slo_ttft_ms"), settings.get("slo_tpot_ms")))
     page.reproduce(recipe.command("capacity", attainment=attainment), recipe)
+
+
+def _arrivals(page: Page) -> str | None:
+    """Those that the other pages use. Left to itself, `capacity` evens out a trace's bursts, which flatters it."""
+    settings = page.session.settings
+    if "trace" not in settings or settings.keys() & {"arrivals", "rate", "clients"}:
+        return settings.get("arrivals")
+    return "recorded" if page.choice("bursts", True, st.toggle, "Keep the trace's own bursts") else None

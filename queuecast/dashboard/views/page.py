@@ -82,7 +82,7 @@ class Page:
             self.show(markup.problem(str(error)))
         except Exception as error:
             logging.getLogger(__name__).exception("The page %s failed.", self._title)
-            fault = f"queuecast failed here, with a {type(error).__name__}."
+            fault = f"queuecast failed here ({type(error).__name__})."
             self.show(markup.problem(f"{fault} Its terminal has the details. Your settings are kept."))
 
     def reproduce(self, command: str, recipe: Recipe | None = None) -> None:

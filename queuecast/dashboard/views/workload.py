@@ -15,6 +15,7 @@ from queuecast.dashboard.views.controls import control
 from queuecast.dashboard.views.page import Page
 from queuecast.files.documents import TOML_LIMIT_BYTES
 from queuecast.files.errors import InputError, shown
+from queuecast.traces.settings import arrival_pattern
 
 _TRACE_HELP = (
     "CSV, JSONL or Parquet, with each request's input and output tokens and, if you have it, its arrival."
@@ -53,6 +54,8 @@ def show(page: Page) -> None:
 
     workload = session.memo.get(("workload", recipe.path), read, lambda found: found.info.requests)
     about = f"{session.source} · made up, not measured" if session.source in EXAMPLES else session.source
+    if "trace" in settings and arrival_pattern(settings.get("arrivals"), settings.get("rate")) != "recorded":
+        about += " · its arrival times are made up, as set at the side"
     page.show_all(traffic.lead(workload, about))
     if st.button(
         "See which policy suits it", type="primary", icon=":material/arrow_forward:", icon_position="right"
