@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from os import PathLike, fspath
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from queuecast.calibrate.resolve import resolve
@@ -11,6 +10,7 @@ from queuecast.calibrate.validation import Validation, validate_cases
 from queuecast.files.atomic import check_writable
 from queuecast.files.documents import convert
 from queuecast.files.errors import InputError
+from queuecast.files.paths import expanded, is_among
 from queuecast.hardware.profile import Profile
 from queuecast.hardware.profile_file import load_profile, write_profile
 from queuecast.sim.sweeps import Progress, Runner
@@ -70,8 +70,8 @@ def validate(
 
 def _check_out(out: str, runs: list[str]) -> None:
     """A run costs GPU time, so a profile never takes its place."""
-    target = Path(out).expanduser().resolve()
-    if target.name == FACTS_FILE or target in (Path(run).expanduser().resolve() for run in runs):
+    target = expanded(out).resolve()
+    if target.name == FACTS_FILE or is_among(out, runs):
         raise InputError(f"--out is {out}, which names a measured run. Give another, such as profile.json.")
     check_writable(out)
 

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from queuecast.files.errors import InputError
+from queuecast.files.paths import expanded
 
 
 def dashboard(
@@ -23,7 +23,7 @@ def dashboard(
 
     if proxy is not None:
         status_url(proxy)
-    path = None if log is None else Path(log).expanduser().absolute()
+    path = None if log is None else expanded(log).absolute()
     if path is not None and not path.is_file() and (path.exists() or not path.parent.is_dir()):
         raise InputError(f"--log is {log}; expected the file that the proxy writes with its own --log.")
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from queuecast.cli.output import figure, percent, print_text
 from queuecast.sim.result import Result
 from queuecast.sim.summary import Summary
+from queuecast.traces.settings import arrival_pattern
 
 MOST_GROUPS = 8
 """Of tenants, classes or models, a table shows those with the most requests."""
@@ -139,7 +140,7 @@ def all_notes(result: Result) -> list[str]:
 
 def _describe(result: Result) -> list[list[str]]:
     settings, pool = result.settings, result.fleet[0]
-    pace = settings["arrivals"] or ("poisson" if settings["rate"] else "recorded")
+    pace = arrival_pattern(settings["arrivals"], settings["rate"])
     limit, replicas = settings["max_in_flight"], sum(each.replicas for each in result.fleet)
     alone = len(result.fleet) == 1
     scales = "autoscaling" in settings and settings["autoscaling"]["policy"] != "fixed"

@@ -9,6 +9,7 @@ from queuecast.cli.flags import REPORT, RUNNER_FLAGS, Flag, Line, read_line, ret
 from queuecast.cli.output import print_json, progress_bar
 from queuecast.files.atomic import check_writable
 from queuecast.files.errors import InputError, shown
+from queuecast.files.paths import is_among
 from queuecast.scenario.load import load_scenario
 
 _TEXT, _WHOLE, _NUMBER = frozenset([str]), frozenset([int]), frozenset([float])
@@ -80,7 +81,7 @@ def _check_out(out: str, line: Line) -> None:
     check_writable(out)
     scenario = load_scenario(line.scenario, line.settings, sidecar=True)
     inputs = scenario.trace, scenario.profile, line.options.get("table"), line.options.get("prices")
-    if Path(out).expanduser().resolve() in [Path(name).expanduser().resolve() for name in inputs if name]:
+    if is_among(out, inputs):
         raise InputError(f"--out would overwrite {out}, which the plan reads. Give it another name.")
 
 

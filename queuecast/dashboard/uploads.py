@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from shutil import rmtree
+from tempfile import mkdtemp
+from weakref import finalize
 
 from queuecast.files.errors import InputError
 
@@ -19,8 +21,8 @@ class Uploads:
     """Each upload has a folder named for its content, so a path always means the same bytes."""
 
     def __init__(self) -> None:
-        self._keeper = TemporaryDirectory(prefix="queuecast-", ignore_cleanup_errors=True)
-        self._root = Path(self._keeper.name).resolve()
+        self._root = Path(mkdtemp(prefix="queuecast-")).resolve()
+        finalize(self, rmtree, self._root, ignore_errors=True)
         self._paths: list[str] = []
         self._bytes = 0
 

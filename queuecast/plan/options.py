@@ -1,8 +1,8 @@
 """The fleets that a search has tried, as a result shows them."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
+from queuecast.files.paths import exists, expanded
 from queuecast.hardware.serve_line import serve_line
 from queuecast.plan.check import Check
 from queuecast.plan.fleet import Fleet, Part
@@ -25,9 +25,9 @@ def described(check: Check, fleet: Fleet, verdict: Verdict | None = None) -> Opt
 
 def _replicas(check: Check, part: Part) -> Replicas:
     deployment, named = part.candidate.deployment, check.scenario.model
-    path = Path(named).expanduser() if named else None
+    path = expanded(named) if named else None
     model = deployment.model.name
-    if path and path.exists():
+    if path and exists(path):
         model = str((path if path.is_dir() else path.parent).absolute())
     return Replicas(
         gpu=deployment.gpu_name,

@@ -18,6 +18,7 @@ from queuecast.hardware.vllm_args import parse_vllm_args
 from queuecast.scenario.kv_tiers import KvTiers
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.power import Power
+from queuecast.scenario.policies import preempts
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.speculation import MAX_DRAFT_TOKENS, Speculation
 
@@ -139,7 +140,7 @@ def within_budget(scenario: Scenario, pools: Sequence[Pool]) -> list[Pool]:
     table = scenario.power
     if table is None or table.budget_w is None:
         return list(pools)
-    if table.cap == "best-effort" and not any(each.preemptible for each in scenario.classes.values()):
+    if table.cap == "best-effort" and not preempts(scenario):
         raise InputError('power.cap is "best-effort", but no class is. Set preemptible in a [classes.NAME].')
     fits = [(pool, pool.parts, pool.parts.draw) for pool in pools if pool.parts and pool.parts.draw]
     overlap = _successors_overlap(scenario)

@@ -1,10 +1,10 @@
 """A scenario as the text of a file."""
 
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from queuecast.files.paths import exists, expanded
 from queuecast.hardware.profile_file import DATASHEET
 from queuecast.scenario.scenario import Scenario
 
@@ -44,8 +44,8 @@ def _default(field: msgspec.structs.FieldInfo) -> object:
 def _is_path(name: str, text: str) -> bool:
     if name in _FILES:
         return (name, text) != ("profile", DATASHEET)
-    return Path(text).expanduser().exists() if name == "model" else ".py:" in text
+    return exists(text) if name == "model" else ".py:" in text
 
 
 def _absolute(text: str) -> str:
-    return str(Path(text).expanduser().resolve())
+    return str(expanded(text).resolve())

@@ -11,8 +11,8 @@ from queuecast.scenario.load import Source, load_scenario
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.workload import Workloads
 from queuecast.sim.result import Result
-from queuecast.sim.runs import Progress, run_many, run_one
-from queuecast.sim.sweeps import Failure, Runner
+from queuecast.sim.runs import run_many, run_one
+from queuecast.sim.sweeps import Failure, Progress, Runner
 
 if TYPE_CHECKING:
     from queuecast.traces.summary import Workload

@@ -18,10 +18,7 @@ from queuecast.sim.result import Result
 from queuecast.sim.run import run_scenario
 
 if TYPE_CHECKING:
-    from queuecast.sim.sweeps import Failure, Runner
-
-Progress = Callable[[int, int], None]
-"""Told how many runs are done, and how many there are."""
+    from queuecast.sim.sweeps import Failure, Progress, Runner
 
 _REQUEST_S = 7e-5
 """About what it costs to simulate a request. It only decides whether workers are worth starting."""
@@ -38,7 +35,7 @@ class _Point:
     idle: tuple[str, ...]
 
 
-def run_one(scenario: Scenario, progress: Progress | None = None) -> Result:
+def run_one(scenario: Scenario, progress: "Progress | None" = None) -> Result:
     pools, seeds_done = build_pools(scenario), count()
     _check_policies(scenario)
 

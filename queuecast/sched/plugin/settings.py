@@ -6,10 +6,12 @@ from pathlib import Path
 
 from queuecast.files.documents import read_toml
 from queuecast.files.errors import InputError, shown
+from queuecast.files.paths import expanded
 from queuecast.scenario.checks import has_pools
 from queuecast.scenario.load import load_scenario
 from queuecast.scenario.policies import make_queue
 from queuecast.scenario.predictors import live_name
+from queuecast.scenario.policies import preempts
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.what_ifs import switched_on
 from queuecast.sched.keeper import check_state
@@ -34,11 +36,11 @@ class Settings:
 
     @property
     def preempts(self) -> bool:
-        return any(terms.preemptible for terms in self.scenario.classes.values())
+        return preempts(self.scenario)
 
 
 def load_settings(environment: Mapping[str, str]) -> Settings:
-    path = Path(environment[SCENARIO]).expanduser() if environment.get(SCENARIO) else None
+    path = expanded(environment[SCENARIO]) if environment.get(SCENARIO) else None
     scenario = load_scenario(path, {} if path else {"policy": _USUAL_POLICY}, sidecar=True)
     make_queue(scenario)  # A name that is wrong fails here, and not at the first request.
     live_name(scenario)
@@ -54,7 +56,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
 def _state(text: str, *in_use: object) -> Path | bool:
     if text in ("", "off"):
         return not text
-    check_state(path := Path(text).expanduser(), STATE, in_use)
+    check_state(path := expanded(text), STATE, in_use)
     return path
 
 
