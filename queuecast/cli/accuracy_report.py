@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from queuecast.cli.destinations import check_html_path
-from queuecast.cli.output import figure, percent, print_notes, print_table, print_text
+from queuecast.cli.output import print_notes, print_table, print_text
+from queuecast.files.figures import figure, percent
 
 if TYPE_CHECKING:
     from queuecast.calibrate.calibration import Calibration

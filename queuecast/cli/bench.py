@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Group, Parameter
 
 from queuecast.cli.options import Json
-from queuecast.cli.output import figure, print_json, print_notes, print_table, print_text
+from queuecast.cli.output import print_json, print_notes, print_table, print_text
 from queuecast.cli.shared_flags import COLUMNS_HELP, parse_columns
 from queuecast.files.errors import InputError, shown
+from queuecast.files.figures import figure
 
 if TYPE_CHECKING:
     from queuecast.sched.bench.api import Report

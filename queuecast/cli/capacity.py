@@ -1,18 +1,10 @@
 """`queuecast capacity`."""
 
-from math import floor
 from typing import TYPE_CHECKING, Any
 
 from queuecast.cli.flags import RUNNER_FLAGS, Flag, read_line
-from queuecast.cli.output import (
-    figure,
-    percent,
-    print_json,
-    print_notes,
-    print_table,
-    print_text,
-    progress_bar,
-)
+from queuecast.cli.output import print_json, print_notes, print_table, print_text, progress_bar
+from queuecast.files.figures import attained, figure, percent
 
 if TYPE_CHECKING:
     from queuecast.plan.limit import Capacity
@@ -34,11 +26,6 @@ def run(words: list[str]) -> None:
         print_json(found.to_dict())
     else:
         _print(found)
-
-
-def attained(share: float | None) -> str:
-    """Rounded down, so that a fleet which just misses 99% never reads as if it met it."""
-    return percent(share if share is None or share < 0.001 else floor(share * 1000 + 1e-6) / 1000)
 
 
 def _print(found: "Capacity") -> None:

@@ -5,7 +5,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from queuecast.cli.figures import Row, all_notes, groups, has_slo, print_heading, sizes, totals
-from queuecast.cli.output import percent, print_notes, print_table, print_text
+from queuecast.cli.output import print_notes, print_table, print_text
+from queuecast.files.figures import percent
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.what_ifs import WHAT_IFS
 from queuecast.sim.result import Result

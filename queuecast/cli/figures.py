@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from queuecast.cli.output import figure, percent, print_text
+from queuecast.cli.output import print_text
+from queuecast.files.figures import figure, percent
 from queuecast.sim.result import Result
 from queuecast.sim.summary import Summary
 from queuecast.traces.settings import arrival_pattern

@@ -7,9 +7,6 @@ from textwrap import fill
 
 import msgspec
 
-from queuecast.files.figures import figure as figure
-from queuecast.files.figures import percent as percent
-
 _LONGEST_LINE = 110
 
 

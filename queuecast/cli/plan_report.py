@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator
 
-from queuecast.cli.capacity import attained
-from queuecast.cli.output import figure, print_notes, print_table, print_text
+from queuecast.cli.output import print_notes, print_table, print_text
 from queuecast.cli.plan_what_ifs import print_resilience, print_schedule
+from queuecast.files.figures import attained, figure
 from queuecast.plan.result import Option, Plan, name_of
 
 _COLUMNS = ["GPUs", "$ an hour", "within SLO"]

@@ -2,8 +2,8 @@
 
 from itertools import groupby
 
-from queuecast.cli.capacity import attained
-from queuecast.cli.output import figure, print_table, print_text
+from queuecast.cli.output import print_table, print_text
+from queuecast.files.figures import attained, figure
 from queuecast.plan.result import Resilience, Schedule
 
 

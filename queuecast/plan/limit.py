@@ -197,7 +197,12 @@ def _answer(scenario: Scenario, attainment: float, max_rps: float, shown: Verdic
     )
     goal = f"{share(attainment)} of requests {slo_in_words(scenario)}"
     if max_rps:
-        return f"This fleet takes up to {max_rps:g} requests a second with {goal}. {stable}"
+        evened = (
+            ", arriving at random and not in the trace's own bursts,"
+            if scenario.trace and not scenario.arrivals
+            else ""
+        )
+        return f"This fleet takes up to {max_rps:g} requests a second{evened} with {goal}. {stable}"
     why = (
         f"{share(1 - shown.served)} are rejected"
         if shown.served < attainment

@@ -16,9 +16,9 @@ from queuecast.hardware.speculation import Drafts, Speculating, speculating
 from queuecast.hardware.timing import Timing
 from queuecast.hardware.vllm_args import parse_vllm_args
 from queuecast.scenario.kv_tiers import KvTiers
+from queuecast.scenario.policies import preempts
 from queuecast.scenario.pool import Pool
 from queuecast.scenario.power import Power
-from queuecast.scenario.policies import preempts
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.speculation import MAX_DRAFT_TOKENS, Speculation
 

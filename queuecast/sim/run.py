@@ -52,7 +52,11 @@ def run_scenario(
     summary, intervals = seeds.averaged(summaries)
     overloaded = [pool for pool, times in zip(pools, grew, strict=True) if 2 * times >= scenario.seeds]
     grows = bool(overloaded)
-    formed = grows or queue_is_bounded(summary.rejections) or choices > FEW_CHOICES * summary.completed * scenario.seeds
+    formed = (
+        grows
+        or queue_is_bounded(summary.rejections)
+        or choices > FEW_CHOICES * summary.completed * scenario.seeds
+    )
     basis, trust, errors = _basis(scenario, pools)
     told = (
         *notes.on_queue(scenario, pools, overloaded, formed=formed),

@@ -1,6 +1,6 @@
 """Running one scenario here, or many through the sweep runner."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING

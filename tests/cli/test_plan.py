@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from queuecast.cli.capacity import attained
+from queuecast.files.figures import attained
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SLO = "--slo-ttft-ms", 2000, "--slo-tpot-ms", 80
