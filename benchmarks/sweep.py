@@ -27,7 +27,9 @@ def main() -> None:
             sys.exit("One core and two gave different results.")
         ratios.append(seconds[0] / seconds[1])
         print(f"{len(outputs[0]['runs'])} runs: {seconds[0]:.1f} s on one core, {seconds[1]:.1f} s on two")
-    print(f"Median {median(ratios):.2f} times as fast; target {TARGET}: {verdict(median(ratios) >= TARGET)}")
+    met = median(ratios) >= TARGET
+    print(f"Median {median(ratios):.2f} times as fast (target {TARGET}: {verdict(met)})")
+    sys.exit(not met)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,11 @@ _IDLE = "[data-testid=stApp][data-test-script-state=notRunning]"
 def running(command, *arguments, folder):
     """Yields the first line that a command of queuecast prints."""
     line = [sys.executable, "-m", "queuecast", command, "--port", "0", *map(str, arguments)]
-    settings = {"XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
+    settings = {
+        "XDG_CACHE_HOME": str(folder / "cache"),
+        "XDG_STATE_HOME": str(folder / "state"),
+        "PYTHONPATH": str(ROOT),
+    }
     with subprocess.Popen(
         line, stdout=subprocess.PIPE, text=True, cwd=folder, env=os.environ | settings
     ) as child:

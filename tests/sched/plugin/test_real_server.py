@@ -60,11 +60,8 @@ def server(shared, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    loop = import_module("whole_loop")
-    monkeypatch.setattr(
-        loop, "VLLM_ARGS", "--max-num-seqs 1 --scheduler-cls queuecast.sched.plugin.Scheduler"
-    )
-    with loop.vllm_server(tmp_path / "vllm.log") as (_, url, *_):
+    flags = "--max-num-seqs 1 --scheduler-cls queuecast.sched.plugin.Scheduler"
+    with import_module("whole_loop").vllm_server(tmp_path / "vllm.log", flags) as (_, url, *_):
         server = Server(url, tmp_path / "vllm.log")
         with server.client:
             yield server
