@@ -1,36 +1,46 @@
-"""How much faster two cores run a sweep than one. It needs two idle cores.
+"""How much faster two cores run a sweep than one. It needs two idle cores, and exits with 1 if it misses its target.
 
-Usage: python benchmarks/sweep.py [TRACE]
+Beside it stands what the machine allows: the sweep's two halves, as two commands at once.
 """
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from time import perf_counter
 
 from measure import SHARED, queuecast, verdict
 
 TARGET = 1.7
-ROUNDS = 3
-SWEEP = ("--gpu", "H100,H200", "--replicas", "1,2,3,4", "--policy", "fcfs,sjf,aging")
+ROUNDS = 5
+TRACE = SHARED / "data" / "traces" / "azure_conv.csv"
+SWEEP = ("compare", "--trace", TRACE, "--replicas", "1,2,3,4", "--policy", "fcfs,sjf,aging")
 
 
-def main() -> None:
-    trace = sys.argv[1] if sys.argv[1:] else SHARED / "data" / "traces" / "azure_conv.csv"
-    ratios = []
+def timed(jobs: int, *gpus: str) -> tuple[float, list[object]]:
+    """A command for each of `gpus`, all at once."""
+    began = perf_counter()
+    with ThreadPoolExecutor() as pool:
+        done = list(pool.map(lambda each: queuecast(*SWEEP, "--gpu", each, "--jobs", jobs), gpus))
+    return perf_counter() - began, [run for each in done for run in each.output["runs"]]
+
+
+def main() -> int:
+    ratios, ceilings = [], []
     for _ in range(ROUNDS):
-        seconds, outputs = [], []
-        for jobs in (1, 2):
-            began = perf_counter()
-            outputs.append(queuecast("compare", "--trace", trace, *SWEEP, "--jobs", jobs).output)
-            seconds.append(perf_counter() - began)
-        if outputs[0] != outputs[1]:
+        (one_s, runs), (two_s, same) = timed(1, "H100,H200"), timed(2, "H100,H200")
+        apart_s, _ = timed(1, "H100", "H200")
+        if runs != same:
             sys.exit("One core and two gave different results.")
-        ratios.append(seconds[0] / seconds[1])
-        print(f"{len(outputs[0]['runs'])} runs: {seconds[0]:.1f} s on one core, {seconds[1]:.1f} s on two")
+        ratios.append(one_s / two_s)
+        ceilings.append(one_s / apart_s)
+        print(
+            f"{len(runs)} runs: {one_s:.1f} s on one core, {two_s:.1f} s on two, {apart_s:.1f} s as two commands"
+        )
     met = median(ratios) >= TARGET
     print(f"Median {median(ratios):.2f} times as fast (target {TARGET}: {verdict(met)})")
-    sys.exit(not met)
+    print(f"Two commands: {median(ceilings):.2f} times")
+    return not met
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -79,6 +79,8 @@ def _as_at(folder: Path, environment: dict[str, str], parent: int, *task: Any) -
         os.chdir(folder)
         os.environ.update(environment)
         gc.set_threshold(100_000)
+        if not gc.get_freeze_count():
+            gc.freeze()  # joblib collects after each point, and would walk every module each time.
     return attempt(*task)
 
 
