@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from queuecast.cli.figures import Row, all_notes, groups, has_slo, print_heading, sizes, totals
+from queuecast.cli.figures import Row, all_notes, groups, print_heading, sizes, totals
 from queuecast.cli.output import print_notes, print_table, print_text
 from queuecast.files.figures import percent
 from queuecast.scenario.scenario import Scenario
 from queuecast.scenario.what_ifs import WHAT_IFS
-from queuecast.sim.result import Result
+from queuecast.sim.result import Result, has_slo
 from queuecast.sim.seeds import ratio_interval
 
 _MEASURES = [

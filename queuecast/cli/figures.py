@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from queuecast.cli.output import print_text
 from queuecast.files.figures import figure, percent
-from queuecast.sim.result import Result
+from queuecast.sim.result import Result, has_slo
 from queuecast.sim.summary import Summary
 from queuecast.traces.settings import arrival_pattern
 
@@ -97,11 +97,6 @@ def groups(result: Result) -> Iterator[tuple[str, tuple[str, str]]]:
         if len(named) > 1:
             for name in sorted(sorted(named, key=lambda name: -named[name].requests)[:MOST_GROUPS]):
                 yield f"{word} {name or '(none)'}", (kind, name)
-
-
-def has_slo(result: Result) -> bool:
-    tables = result.settings, *result.settings["classes"].values()
-    return any(table["slo_ttft_ms"] or table["slo_tpot_ms"] for table in tables)
 
 
 def totals(results: Sequence[Result]) -> list[Row]:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from math import ceil
 
-from queuecast.cli.figures import Row, all_notes, groups, has_slo, print_heading, sizes, totals
+from queuecast.cli.figures import Row, all_notes, groups, print_heading, sizes, totals
 from queuecast.cli.output import print_notes, print_table
 from queuecast.files.figures import figure, percent
-from queuecast.sim.result import Result
+from queuecast.sim.result import Result, has_slo
 from queuecast.sim.summary import Spread
 
 _SPARKS = ".▁▂▃▄▅▆▇█"

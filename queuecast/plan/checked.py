@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import structs
 
 from queuecast.files.errors import InputError
+from queuecast.files.figures import dollars
 from queuecast.hardware.serve_line import needs_other_checkpoint
 from queuecast.plan import margins, options, search
 from queuecast.plan.candidates import candidates, gpu_names, offered_prices
@@ -20,7 +21,7 @@ from queuecast.plan.table import Table, on_gap
 from queuecast.plan.terms import Terms, fixed
 from queuecast.plan.traffic import traffic_of
 from queuecast.plan.unreachable import why_over_budget, why_unreachable
-from queuecast.plan.words import dollars, has_slo, share, slo_in_words
+from queuecast.plan.words import has_slo, share, slo_in_words
 from queuecast.scenario.policies import make_queue, make_router
 from queuecast.scenario.pools import build_pools, cost_per_hour
 from queuecast.scenario.scenario import Scenario

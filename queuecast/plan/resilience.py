@@ -6,6 +6,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from queuecast.files.errors import InputError
+from queuecast.files.figures import dollars
 from queuecast.plan.candidates import Candidate
 from queuecast.plan.check import Check, least_passing
 from queuecast.plan.fleet import Fleet, size
@@ -14,7 +15,7 @@ from queuecast.plan.options import described
 from queuecast.plan.result import Resilience, UnderFaults
 from queuecast.plan.traffic import traffic_of
 from queuecast.plan.trial import Trial, Verdict
-from queuecast.plan.words import dollars, share
+from queuecast.plan.words import share
 from queuecast.scenario.faults import Faults
 from queuecast.scenario.pools import build_pools
 from queuecast.scenario.scenario import MAX_REPLICAS, Scenario

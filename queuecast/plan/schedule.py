@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from queuecast.files.errors import InputError
+from queuecast.files.figures import dollars
 from queuecast.plan.check import Check
 from queuecast.plan.fleet import Fleet, size
 from queuecast.plan.lab import Search, together
@@ -14,7 +15,7 @@ from queuecast.plan.options import described, of_each_choice
 from queuecast.plan.result import Period, Schedule, Way
 from queuecast.plan.timetable import Periods, Timetabler
 from queuecast.plan.trial import Trial, Verdict
-from queuecast.plan.words import dollars, share
+from queuecast.plan.words import share
 from queuecast.scenario.autoscaling import Autoscaling
 from queuecast.scenario.faults import Faults
 from queuecast.scenario.write import as_toml

@@ -9,11 +9,11 @@ from msgspec import Meta, Struct, structs
 
 from queuecast.files.documents import convert, read_json
 from queuecast.files.errors import InputError, unknown
+from queuecast.files.figures import dollars
 from queuecast.hardware.gpus import gpu_key
 from queuecast.hardware.prices import Price, find_price
 from queuecast.plan.result import Ilp, Option, Plan, Replicas, ilp_of, option_of
 from queuecast.plan.terms import Terms
-from queuecast.plan.words import dollars
 from queuecast.policies.provisioning import Offer, Packing, Problem, provision
 from queuecast.scenario.scenario import Scenario
 

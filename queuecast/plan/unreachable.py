@@ -6,6 +6,7 @@ from math import ceil, floor, log10
 import numpy as np
 from msgspec import structs
 
+from queuecast.files.figures import dollars
 from queuecast.plan.bounds import Fluid, alone_s
 from queuecast.plan.candidates import Candidate
 from queuecast.plan.check import Check
@@ -14,7 +15,7 @@ from queuecast.plan.fleet import Fleet, Part, size, with_replicas
 from queuecast.plan.lab import Search, ask
 from queuecast.plan.options import described
 from queuecast.plan.trial import Trial, Verdict
-from queuecast.plan.words import dollars, share, slo_in_words
+from queuecast.plan.words import share, slo_in_words
 from queuecast.scenario.scenario import Scenario
 
 _IDLE = 20

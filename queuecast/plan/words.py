@@ -24,7 +24,3 @@ def slo_in_words(scenario: Scenario) -> str:
 def share(fraction: float) -> str:
     """Rounded down, so that a miss never reads as a pass."""
     return f"{floor(fraction * 10_000 + 1e-6) / 100:g}%"
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}"

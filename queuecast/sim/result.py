@@ -64,3 +64,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     def write_requests(self, path: str | Path) -> None:
         """Save the request log, as CSV or JSONL by the extension. It replays as a trace."""
         write_log(self.requests, path)
+
+
+def has_slo(result: Result) -> bool:
+    tables = result.settings, *result.settings["classes"].values()
+    return any(table["slo_ttft_ms"] or table["slo_tpot_ms"] for table in tables)

@@ -9,9 +9,9 @@ from queuecast.dashboard.charts.over_time import fleet_chart
 from queuecast.dashboard.charts.series import PINNED, Series, series_of
 from queuecast.dashboard.content import markup
 from queuecast.dashboard.content.markup import Block, Cell, Html
-from queuecast.dashboard.content.verdict import against_pinned, has_slo, in_common, verdict
+from queuecast.dashboard.content.verdict import against_pinned, in_common, verdict
 from queuecast.files.figures import figure, percent
-from queuecast.sim.result import Result
+from queuecast.sim.result import Result, has_slo
 
 MOST_DRAWN = 12
 REQUESTS = "Single requests"

@@ -6,18 +6,13 @@ from pathlib import Path
 
 from queuecast.dashboard.charts.series import Series, differences, setting_in_words, setting_of
 from queuecast.files.figures import dollars, figure, percent
-from queuecast.sim.result import Result
+from queuecast.sim.result import Result, has_slo
 
 GOAL = 0.99
 """Of fleets that cost differently, the cheapest with this attainment is chosen. It is also `plan`'s default."""
 _LIKE_ATTAINMENT = 0.01
 _LIKE_TIME = 0.03
 _WORTH_A_WARNING = 0.1
-
-
-def has_slo(result: Result) -> bool:
-    tables = result.settings, *result.settings["classes"].values()
-    return any(table["slo_ttft_ms"] or table["slo_tpot_ms"] for table in tables)
 
 
 def holds(result: Result) -> bool:
